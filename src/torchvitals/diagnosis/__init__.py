@@ -1,0 +1,1 @@
+"""Pure rules, the same live and offline: OOM risk and findings."""

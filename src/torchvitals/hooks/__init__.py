@@ -1,0 +1,1 @@
+"""The only code that patches torch: one file for each thing patched."""

@@ -1,0 +1,1 @@
+"""What runs inside the job: the session and the monitors that it drives."""

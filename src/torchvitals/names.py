@@ -1,0 +1,177 @@
+"""One table of every telemetry name and unit. The names are frozen; docs/telemetry.md is checked against them."""
+
+from typing import Literal, NamedTuple
+
+SCOPE = "torchvitals"
+
+# Resource attributes.
+RUN_ID = "torch.run.id"
+RUN_ATTEMPT = "torch.run.attempt"
+RANK = "dl.rank"
+LOCAL_RANK = "dl.local_rank"
+WORLD_SIZE = "dl.world_size"
+
+# Attributes of metrics, spans and events.
+MODE = "torch.mode"
+PHASE = "torch.phase"
+STATE = "torch.run.state"
+STEP_NUMBER = "torch.step.number"
+STEP_KEPT = "torch.step.kept"
+BATCH_SIZE = "torch.batch.size"
+INPUT_SHAPES = "torch.input.shapes"
+LEARNING_RATE = "torch.optimizer.learning_rate"
+UPDATE_SKIPPED = "torch.optimizer.skipped"
+MODULE_PATH = "torch.module.path"
+POOL = "torch.memory.pool"
+FINDING_KIND = "torch.finding.kind"
+FINDING_SEVERITY = "torch.finding.severity"
+RECOMPILE = "torch.compile.recompile"
+WORKER_ID = "torch.loader.worker.id"
+CLOCK_DOMAIN = "torch.gpu.clock.domain"
+THROTTLE_REASON = "torch.gpu.throttle.reason"
+HW_ID = "hw.id"
+HW_NAME = "hw.name"
+HW_TYPE = "hw.type"
+GPU_TASK = "hw.gpu.task"
+DIRECTION = "network.io.direction"
+ERROR_TYPE = "error.type"
+CPU_MODE = "cpu.mode"
+
+# Attribute values.
+MODES = ("train", "eval")
+PHASES = (
+    "data",
+    "forward",
+    "backward",
+    "optimizer",
+    "communication",
+    "checkpoint",
+    "compile",
+    "gc",
+    "startup",
+    "other",
+)
+STATES = ("starting", "running", "finished", "failed")
+POOLS = ("device", "host", "shm")
+SEVERITIES = ("info", "warning", "critical")
+FINDING_KINDS = (
+    "input_bound",
+    "straggler",
+    "checkpoint_bound",
+    "recompiles",
+    "gc_pauses",
+    "slowdown",
+    "stall",
+    "memory_leak",
+    "oom_risk",
+    "oom",
+    "killed",
+    "gpu_throttled",
+)
+CLOCK_DOMAINS = ("sm", "memory")
+THROTTLE_REASONS = ("power_cap", "power_brake", "thermal", "hw_slowdown")
+GPU_ERROR_TYPES = ("ecc_corrected", "ecc_uncorrected", "xid")
+
+# Events: log records with an event name.
+OOM_EVENT = "torch.oom"
+FINDING_EVENT = "torch.finding"
+RECOMPILE_EVENT = "torch.recompile"
+DETAIL_EVENT = "torch.detail"
+CAPTURE_EVENT = "torch.capture"
+
+STEP_BUCKETS = (
+    *(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
+    *(1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0),
+)
+
+Instrument = Literal["counter", "updowncounter", "gauge", "histogram"]
+
+
+class Metric(NamedTuple):
+    name: str
+    instrument: Instrument
+    unit: str
+    description: str
+    attributes: tuple[str, ...]
+
+    @property
+    def prometheus_name(self) -> str:
+        """The name under Prometheus's default OTLP translation."""
+        name = self.name.replace(".", "_")
+        suffix = _PROMETHEUS_UNITS.get(self.unit, "ratio" if self.unit == "1" and self.instrument == "gauge" else "")
+        if suffix and suffix not in name.split("_"):
+            name += f"_{suffix}"
+        return f"{name}_total" if self.instrument == "counter" else name
+
+
+_PROMETHEUS_UNITS = {"s": "seconds", "By": "bytes", "W": "watts", "J": "joules", "Cel": "celsius", "Hz": "hertz"}
+
+METRICS: dict[str, Metric] = {}
+
+
+def _metric(name: str, instrument: Instrument, unit: str, description: str, *attributes: str) -> str:
+    METRICS[name] = Metric(name, instrument, unit, description, attributes)
+    return name
+
+
+# fmt: off
+# Training.
+STEPS = _metric("torch.steps", "counter", "{step}", "Steps completed", MODE)
+STEP_DURATION = _metric("torch.step.duration", "histogram", "s", "Wall time of a step", MODE)
+PHASE_TIME = _metric("torch.phase.time", "counter", "s", "Exclusive host time; the phases add up to the wall clock", PHASE)
+PHASE_DEVICE_TIME = _metric("torch.phase.device_time", "counter", "s", "Time on the device's clock, scaled up from the timed steps; under `data`, the device was idle", PHASE)
+USEFUL_TIME = _metric("torch.goodput.time", "counter", "s", "Forward, backward and optimizer time of train steps; its rate is goodput")
+SAMPLES = _metric("torch.samples", "counter", "{sample}", "Samples that this rank processed", MODE)
+TOKENS = _metric("torch.tokens", "counter", "{token}", "Elements of `input_ids` that this rank processed, padding included", MODE)
+PARAMETERS = _metric("torch.model.parameters", "gauge", "{parameter}", "Parameters of the models that were called")
+CHECKPOINTS = _metric("torch.checkpoints", "counter", "{checkpoint}", "Checkpoints saved")
+COMPILATIONS = _metric("torch.compilations", "counter", "{compilation}", "Frames compiled by `torch.compile`", RECOMPILE)
+LOADER_WORKERS = _metric("torch.loader.workers", "gauge", "{worker}", "`num_workers` of the loader that feeds train steps")
+WORKER_MEMORY = _metric("torch.loader.worker.memory", "gauge", "By", "Memory that only this loader worker holds", WORKER_ID)
+WORKER_CPU = _metric("torch.loader.worker.cpu.time", "counter", "s", "CPU time of a loader worker, summed over epochs", WORKER_ID)
+
+# For alerts.
+RUN_STATE = _metric("torch.run.state", "gauge", "{state}", "1 for the current state, 0 for the other three", STATE)
+STEP_AGE = _metric("torch.step.age", "gauge", "s", "Time since the last step ended, or since the start")
+FINDING_ACTIVE = _metric("torch.finding.active", "gauge", "{finding}", "1 while a warning or critical finding of this kind holds, else 0", FINDING_KIND)
+OOM_ERRORS = _metric("torch.oom.errors", "counter", "{error}", "Out-of-memory errors, caught or not; exported from 0")
+
+# Memory pools. Series of the device pool carry hw.id.
+OOM_RISK = _metric("torch.oom.risk", "gauge", "1", "0 to 1; at 0.8 or more, someone should act", POOL, HW_ID)
+OOM_ETA = _metric("torch.oom.eta", "gauge", "s", "Time to OOM; only while memory is growing", POOL, HW_ID)
+HEADROOM = _metric("torch.memory.headroom", "gauge", "By", "What the job could still allocate at its recent peak", POOL, HW_ID)
+MEMORY_USAGE = _metric("torch.memory.usage", "gauge", "By", "Memory in use that counts against the limit, caches left out", POOL, HW_ID)
+MEMORY_LIMIT = _metric("torch.memory.limit", "gauge", "By", "The ceiling on that usage", POOL, HW_ID)
+
+# PyTorch's device allocator.
+ALLOCATED = _metric("torch.allocator.allocated", "gauge", "By", "Bytes in live tensors", HW_ID)
+RESERVED = _metric("torch.allocator.reserved", "gauge", "By", "Bytes taken from the driver, cache included", HW_ID)
+ACTIVE = _metric("torch.allocator.active", "gauge", "By", "Bytes allocated, or freed but still in use by a stream", HW_ID)
+ALLOCATOR_PEAK = _metric("torch.allocator.peak", "gauge", "By", "Most bytes seen allocated; it does not fall when the job resets its statistics", HW_ID)
+FRAGMENTATION = _metric("torch.allocator.fragmentation", "gauge", "1", "Share of reserved bytes that is free inside split blocks", HW_ID)
+ALLOCATOR_RETRIES = _metric("torch.allocator.retries", "counter", "{retry}", "Allocations that had to flush the cache", HW_ID)
+
+# GPUs, from NVML.
+GPU_MEMORY_USAGE = _metric("hw.gpu.memory.usage", "updowncounter", "By", "Device memory in use by all processes", HW_ID)
+GPU_MEMORY_LIMIT = _metric("hw.gpu.memory.limit", "updowncounter", "By", "Size of the device's memory", HW_ID, HW_NAME)
+GPU_MEMORY_UTILIZATION = _metric("hw.gpu.memory.utilization", "gauge", "1", "Used over total device memory", HW_ID)
+GPU_UTILIZATION = _metric("hw.gpu.utilization", "gauge", "1", "Share of time in which a kernel ran", HW_ID, GPU_TASK)
+GPU_IO = _metric("hw.gpu.io", "counter", "By", "PCIe traffic", HW_ID, DIRECTION)
+POWER = _metric("hw.power", "gauge", "W", "Power draw", HW_ID, HW_TYPE)
+ENERGY = _metric("hw.energy", "counter", "J", "Energy used", HW_ID, HW_TYPE)
+TEMPERATURE = _metric("hw.temperature", "gauge", "Cel", "Temperature of the GPU die", HW_ID, HW_TYPE)
+HW_ERRORS = _metric("hw.errors", "counter", "{error}", "ECC and XID errors", HW_ID, HW_TYPE, ERROR_TYPE)
+GPU_POWER_LIMIT = _metric("torch.gpu.power.limit", "gauge", "W", "The enforced power limit", HW_ID)
+GPU_CLOCK = _metric("torch.gpu.clock", "gauge", "Hz", "Current clock", HW_ID, CLOCK_DOMAIN)
+GPU_CLOCK_LIMIT = _metric("torch.gpu.clock.limit", "gauge", "Hz", "Highest clock", HW_ID, CLOCK_DOMAIN)
+GPU_THROTTLED = _metric("torch.gpu.throttled", "gauge", "{reason}", "1 while clocks are held down for this reason, else 0", HW_ID, THROTTLE_REASON)
+GPU_NVLINK_IO = _metric("torch.gpu.nvlink.io", "counter", "By", "NVLink traffic, all links", HW_ID, DIRECTION)
+
+# The process, and its tree of descendants.
+PROCESS_CPU = _metric("process.cpu.time", "counter", "s", "CPU time of this process", CPU_MODE)
+PROCESS_MEMORY = _metric("process.memory.usage", "updowncounter", "By", "Resident memory of this process")
+PROCESS_THREADS = _metric("process.thread.count", "updowncounter", "{thread}", "Threads of this process")
+TREE_MEMORY = _metric("torch.tree.memory.usage", "gauge", "By", "Memory of the process and its descendants, shared pages counted once")
+TREE_MEMORY_PEAK = _metric("torch.tree.memory.peak", "gauge", "By", "The highest such reading")
+TREE_CPU = _metric("torch.tree.cpu.time", "counter", "s", "CPU time of the process and its descendants, ended ones included")
+# fmt: on

@@ -1,0 +1,1 @@
+"""Read PyTorch profiler traces."""

@@ -1,0 +1,1 @@
+"""Read NVML, the allocator, the host and the process tree into plain records."""

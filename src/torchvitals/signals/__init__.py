@@ -1,0 +1,1 @@
+"""Turn records into spans, metric points and events."""

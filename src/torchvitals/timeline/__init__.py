@@ -1,0 +1,1 @@
+"""Turn hook events into steps and phases. Imports neither torch nor OpenTelemetry."""
