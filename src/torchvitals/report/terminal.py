@@ -1,0 +1,116 @@
+"""The summary in 80 columns. A job prints it at exit, so this imports nothing beyond the standard library."""
+
+from collections.abc import Iterator
+
+from torchvitals.records import Finding, Run
+from torchvitals.report import words
+from torchvitals.report.summary import Summary, summarize
+from torchvitals.text import format_bytes, format_seconds
+
+_FINDINGS_IN_FULL = 2
+_FINDINGS_IN_BRIEF = 4
+_EVIDENCE_LINES = 6
+_MODULES = 3
+_BAR_COLUMNS = 24
+_LABEL = 12
+
+
+def render(run: Run) -> str:
+    return render_summary(summarize(run))
+
+
+def render_summary(summary: Summary) -> str:
+    sections = [*_verdict(summary), list(_figures(summary)), list(_phases(summary)), list(_modules(summary))]
+    sections.append([line for warning in summary.warnings[:3] for line in words.wrap("Note: ", warning)])
+    return "\n\n".join("\n".join(line.rstrip() for line in section) for section in sections if section)
+
+
+def _verdict(summary: Summary) -> Iterator[list[str]]:
+    problems = words.problems(summary)[:_FINDINGS_IN_FULL]
+    if not problems:
+        yield words.wrap("torchvitals: ", words.quiet_verdict(summary))
+    for index, finding in enumerate(problems):
+        heading = f"{finding.severity.upper()}, {words.title(finding)} ({finding.kind})"
+        yield [*words.wrap("Also: " if index else "torchvitals: ", heading), *_finding(finding, summary)]
+    rest = summary.findings[len(problems) :]
+    lines = []
+    for finding in rest[:_FINDINGS_IN_BRIEF]:
+        lines += words.wrap("Note: " if finding.severity == "info" else "Also: ", finding.summary)
+    if len(rest) > _FINDINGS_IN_BRIEF:
+        lines.append(f"and {len(rest) - _FINDINGS_IN_BRIEF} more: see torchvitals report --html")
+    yield lines
+
+
+def _finding(finding: Finding, summary: Summary) -> Iterator[str]:
+    yield from words.wrap("  ", finding.summary)
+    for line in finding.evidence[:_EVIDENCE_LINES]:
+        yield from words.wrap("  - ", line)
+    if cost := words.cost(finding, summary):
+        yield f"  Cost: {cost}"
+    yield from words.wrap("  Try: ", finding.advice)
+
+
+def _row(label: str, *parts: str | None) -> list[str]:
+    return words.wrap(label.ljust(_LABEL), ", ".join(filter(None, parts)))
+
+
+def _figures(summary: Summary) -> Iterator[str]:
+    yield from _row("Run", f"{summary.name} {words.outcome(summary)}")
+    if summary.training:
+        yield from _row("Steps", _steps(summary, "train"), _steps(summary, "eval") if summary.steps["eval"] else None)
+    if summary.step_seconds.get("train"):
+        rates = {
+            "steps": 1 / summary.step_seconds["train"],
+            "samples": summary.samples_per_second,
+            "tokens": summary.tokens_per_second,
+        }
+        yield from _row("Throughput", *(f"{words.count(rate)} {unit}/s" for unit, rate in rates.items() if rate))
+    if summary.goodput is not None and summary.steps["train"]:
+        yield from _row("Goodput", f"{words.share(summary.goodput)} of the wall clock went to useful training work")
+    used = summary.resources
+    yield from _row(
+        "Peak memory",
+        _peak("host", used.peak_host_memory_bytes, used.host_memory_limit_bytes),
+        _peak("GPU", used.peak_device_memory_bytes, used.device_memory_limit_bytes),
+        f"{format_bytes(used.peak_device_reserved_bytes)} reserved" if used.peak_device_reserved_bytes else None,
+    )
+    yield from _row(
+        "Mean load",
+        None if used.mean_cpu_cores is None else f"CPU {used.mean_cpu_cores:.2f} cores",
+        None if used.mean_gpu_utilization is None else f"GPU {words.share(used.mean_gpu_utilization)}",
+    )
+
+
+def _steps(summary: Summary, mode: str) -> str:
+    count = summary.steps[mode]
+    text = f"{count:,} {mode}" if isinstance(count, int) else f"{count:,.1f} {mode}"
+    return f"{text} at {format_seconds(summary.step_seconds[mode])} each" if mode in summary.step_seconds else text
+
+
+def _peak(pool: str, peak: int | None, limit: int | None) -> str | None:
+    if peak is None:
+        return None
+    return f"{pool} {format_bytes(peak)} of {format_bytes(limit)}" if limit else f"{pool} {format_bytes(peak)}"
+
+
+def _phases(summary: Summary) -> Iterator[str]:
+    total = sum(summary.phases.values())
+    if total <= 0:
+        return
+    device = summary.device_phases
+    yield f"{'Phase':<15}{'host':>9}{'':>6}  {'':<{_BAR_COLUMNS}}{'device' if device else '':>10}"
+    for phase, seconds in sorted(summary.phases.items(), key=lambda item: -item[1]):
+        if max(seconds, device.get(phase, 0.0)) >= total / 1000:
+            bar = "#" * round(_BAR_COLUMNS * seconds / total)
+            beside = format_seconds(device[phase]) if phase in device else ""
+            figures = f"{format_seconds(seconds):>9}{words.share(seconds / total):>6}"
+            yield f"{phase:<15}{figures}  {bar:<{_BAR_COLUMNS}}{beside:>10}"
+
+
+def _modules(summary: Summary) -> Iterator[str]:
+    slowest = sorted(summary.modules, key=lambda module: -module.forward_self_seconds - module.backward_self_seconds)
+    if slowest:
+        yield f"{'Slowest modules, per step':<36}{'forward':>10}{'backward':>10}{'saved':>10}"
+    for module in slowest[:_MODULES]:
+        times = f"{format_seconds(module.forward_self_seconds):>10}{format_seconds(module.backward_self_seconds):>10}"
+        yield f"{words.shorten(words.module_name(module.path), 36):<36}{times}{format_bytes(module.saved_bytes):>10}"

@@ -1,0 +1,88 @@
+"""Wording that the terminal and the page share. It is plain ASCII, apart from the users' own names."""
+
+import textwrap
+
+from torchvitals.records import Finding
+from torchvitals.report.summary import Summary
+from torchvitals.text import format_seconds, printable
+
+WIDTH = 80
+_TITLES = {
+    "input_bound": "waiting for data",
+    "straggler": "one rank holds up the others",
+    "checkpoint_bound": "slow checkpoints",
+    "recompiles": "repeated compilation",
+    "gc_pauses": "garbage collection pauses",
+    "slowdown": "steps are getting slower",
+    "stall": "stalled",
+    "memory_leak": "memory leak",
+    "oom_risk": "close to running out of memory",
+    "oom": "out of memory",
+    "killed": "killed",
+    "gpu_throttled": "GPU throttled",
+}
+_STATES = {
+    "finished": "finished after",
+    "failed": "failed after",
+    "killed": "was killed after",
+    "running": "has been running for",
+}
+
+
+def title(finding: Finding) -> str:
+    return _TITLES.get(finding.kind, finding.kind)
+
+
+def problems(summary: Summary) -> list[Finding]:
+    return [finding for finding in summary.findings if finding.severity != "info"]
+
+
+def quiet_verdict(summary: Summary) -> str:
+    """The verdict on a run with no warning. It claims health only where there were steps to judge by."""
+    if summary.state == "failed":
+        return "the job failed, and not for want of time or memory as far as we can see"
+    if summary.training and not any(summary.steps.values()):
+        return "no steps yet" if summary.state == "running" else "no training or evaluation step was seen"
+    return "no problem found so far" if summary.state == "running" else "no problem found"
+
+
+def outcome(summary: Summary) -> str:
+    """Such as "finished after 3.0 min on 8 ranks"."""
+    text = f"{_STATES[summary.state]} {format_seconds(summary.wall_seconds)}"
+    if summary.ranks < summary.world_size:
+        text += f"; figures are from {summary.ranks} of {summary.world_size} ranks"
+    elif summary.ranks > 1:
+        text += f" on {summary.ranks} ranks"
+    return f"{text}, over {summary.attempts} attempts" if summary.attempts > 1 else text
+
+
+def cost(finding: Finding, summary: Summary) -> str | None:
+    if not finding.cost_seconds or summary.wall_seconds <= 0:
+        return None
+    part = share(min(1.0, finding.cost_seconds / summary.wall_seconds))
+    return f"{format_seconds(finding.cost_seconds)}, {part} of the run"
+
+
+def share(fraction: float) -> str:
+    return "<1%" if 0 < fraction < 0.005 else f"{fraction:.0%}"
+
+
+def count(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def module_name(path: str) -> str:
+    return path or "(model)"
+
+
+def shorten(text: str, width: int) -> str:
+    """Keep the end, which is what tells module paths apart."""
+    text = printable(text)
+    return text if len(text) <= width else f"...{text[3 - width :]}"
+
+
+def wrap(label: str, text: str) -> list[str]:
+    """Lines of at most 80 columns, hanging under the end of `label`."""
+    return textwrap.wrap(
+        printable(text), WIDTH, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False
+    )
