@@ -27,6 +27,8 @@ class HostMonitor(Monitor):
         self._counted_cpu_seconds: dict[tuple[int, float], float] = {}  # by process
 
     def tick(self, now: float) -> None:
+        if self._tree is None:
+            ranks.mark_reporting()
         if self._samples.allows():
             self._read()
 
@@ -37,7 +39,6 @@ class HostMonitor(Monitor):
         start = time.thread_time()
         self._workers = self.job.loader_workers()
         if self._tree is None:
-            ranks.mark_reporting()
             census = Budget(share=0.00015, burst_seconds=0.05)
             self._tree = ProcessTree(os.getpid(), census, whole_life=True, is_foreign=self._is_rank)
         self._tree.recheck_foreign()

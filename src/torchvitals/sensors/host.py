@@ -142,7 +142,7 @@ class HostSensor:
 def _lines(path: str) -> list[str]:
     try:
         with open(path, "rb") as file:
-            return os.fsdecode(file.read()).split("\n")
+            return [os.fsdecode(line.rstrip(b"\n")) for line in file]
     except OSError:
         return []
 

@@ -117,10 +117,9 @@ class ProcessTree:
                 del self._tracked[pid]
                 self._memory.remove(pid)
                 if before.parent in known:
-                    # A foreign child brings the time of descendants that we never saw.
-                    self._owed_seconds += (
-                        math.inf if tracked.foreign else before.cpu_seconds + before.reaped_cpu_seconds
-                    )
+                    seconds = before.cpu_seconds + before.reaped_cpu_seconds
+                    # A foreign child that did any work brings the time of descendants that we never saw.
+                    self._owed_seconds += math.inf if tracked.foreign and seconds else seconds
                 continue
             tracked.stat = stat
             if not tracked.foreign:
@@ -150,19 +149,28 @@ class ProcessTree:
         """Adopt new descendants. A process cannot move into the tree, so each outsider is read only once."""
         pids = set(self._source.pids())
         self._outsiders &= pids
-        children: dict[int, list[tuple[int, Stat]]] = {}
-        for pid in pids.difference(self._outsiders, self._tracked):
+        children: dict[int, list[int]] = {}
+        gone = set()
+        for pid in sorted(pids.difference(self._outsiders, self._tracked)):
             if stat := self._source.stat(pid):
-                children.setdefault(stat.parent, []).append((pid, stat))
+                children.setdefault(stat.parent, []).append(pid)
+            else:
+                gone.add(pid)
         parents = [pid for pid in children if pid in self._tracked]
         while parents:
             parent = self._tracked[parent_pid := parents.pop()]
-            if not parent.foreign:
-                for pid, stat in sorted(children.get(parent_pid, ())):
-                    if stat.started >= parent.stat.started:  # Windows keeps the PID of a parent that has ended
-                        self._adopt(pid, stat)
-                        parents.append(pid)
-        self._outsiders = pids.difference(self._tracked)
+            for pid in () if parent.foreign else children.get(parent_pid, ()):
+                stat = self._source.stat(pid)  # again, so that parents are read first
+                if stat is None:
+                    gone.add(pid)
+                elif stat.started >= parent.stat.started:  # Windows keeps the PID of a parent that has ended
+                    self._adopt(pid, stat)
+                    parents.append(pid)
+        # Those whose parent ended under our hands have a new one, which may be in the tree.
+        undecided = list(gone)
+        for pid in undecided:
+            undecided += children.pop(pid, ())
+        self._outsiders = pids.difference(self._tracked, undecided)
 
     def _adopt(self, pid: int, stat: Stat) -> None:
         tracked = self._tracked[pid] = _Tracked(stat, foreign=pid != self._root and self._is_foreign(pid))
