@@ -1,16 +1,19 @@
 """`torchvitals report`: say where a run's time and memory went."""
 
 import argparse
-import io
-import json
 import os
 import sys
 from pathlib import Path
 
 from torchvitals import settings
-from torchvitals.report.summary import summarize
+from torchvitals.cli.output import show, show_json
+from torchvitals.records import Run
+from torchvitals.report.summary import Summary, finite, summarize
 from torchvitals.report.terminal import render_summary
 from torchvitals.runs.reader import read_run
+from torchvitals.text import printable
+
+_IN_THE_RUN = object()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,12 +26,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"else ./{settings.DEFAULT_RUN_DIR})",
     )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.add_argument(
+        "--html",
+        nargs="?",
+        type=Path,
+        const=_IN_THE_RUN,
+        metavar="FILE",
+        help="also write one offline page (default: report.html in the run's folder)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    path = arguments.path or Path(os.environ.get(settings.VARIABLES["run_dir"]) or settings.DEFAULT_RUN_DIR)
-    summary = summarize(read_run(path))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale's encoding
-    print(json.dumps(summary.as_json(), indent=2, allow_nan=False) if arguments.json else render_summary(summary))
+    path, html = arguments.path, arguments.html
+    if path is None and isinstance(html, Path) and html.is_dir():  # as in `report --html RUN`
+        path, html = html, _IN_THE_RUN
+    path = path or Path(os.environ.get(settings.VARIABLES["run_dir"]) or settings.DEFAULT_RUN_DIR)
+    found = read_run(path)
+    summary = summarize(found)
+    folder = found.folder or path
+    captured = None
+    if (folder / "captures").is_dir():
+        from torchvitals.report.profile import captures
+
+        captured = captures(folder)
+    if arguments.json:
+        show_json(summary.as_json() | {"captures": finite(captured.json) if captured else []})
+    else:
+        show(render_summary(summary, captured.lines if captured else ()))
+    if html:
+        target = html if isinstance(html, Path) else folder / "report.html"
+        _write_page(target, found, summary, captured.html() if captured else None)
+        print(f"torchvitals: wrote {printable(target)}", file=sys.stderr)
     return 0
+
+
+def _write_page(target: Path, found: Run, summary: Summary, captures_page: str | None) -> None:
+    from torchvitals.report import page, run_page  # only the page needs the `report` extra
+
+    page.save(target, run_page.render(found, summary, captures_page))

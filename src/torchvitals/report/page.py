@@ -28,10 +28,13 @@ def render(template: str, **context: Any) -> str:
 
 def save(path: Path, page: str) -> None:
     """Write a page whole or not at all, so that a failure leaves an earlier file as it was."""
-    draft = path.parent / f".{path.name}.{os.getpid()}"
+    if path.exists() and not path.is_file():
+        raise TorchVitalsError(f"cannot write {path}: it is not a regular file")
+    target = Path(os.path.realpath(path))  # write through a link, and leave it in place
+    draft = target.parent / f".{target.name}.{os.getpid()}"
     try:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
-        draft.replace(path)
+        draft.replace(target)
     except OSError as error:
         if draft.exists():
             draft.unlink()

@@ -1,9 +1,9 @@
 """What a run took of its machines: memory, CPU and GPUs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import NamedTuple
 
 from torchvitals import names
 from torchvitals.records import Point, Process, Run, Scalar
@@ -15,28 +15,73 @@ class Resources:
 
     peak_host_memory_bytes: int | None
     host_memory_limit_bytes: int | None
-    peak_device_memory_bytes: int | None  # in tensors; for a watched tree, what the driver charges it
+    peak_device_memory_bytes: int | None  # in tensors; for a watched tree, what it holds of all its GPUs together
+    whole_device: bool  # the driver could not say what a watched tree holds, so that peak counts other processes too
     peak_device_reserved_bytes: int | None
     device_memory_limit_bytes: int | None
     mean_cpu_cores: float | None  # of all ranks together
     mean_gpu_utilization: float | None
 
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+
+class Member(NamedTuple):
+    """One process of a watched tree."""
+
+    pid: int
+    name: str
+    cpu_seconds: float | None
+    peak_memory_bytes: int | None
+    peak_device_memory_bytes: int | None
 
 
 def resources(run: Run) -> Resources:
     processes = run.processes
-    utilization = [point.value for point in _points(processes, names.GPU_UTILIZATION)]
+    whole_device = False
+    if is_watched(run):
+        device = _highest(processes, names.TREE_GPU_MEMORY_PEAK)
+        if names.TREE_GPU_MEMORY_PEAK not in processes[-1].last.points:
+            device = _highest_sum(processes, names.GPU_MEMORY_USAGE)
+            whole_device = device is not None
+        device_limit = _highest_sum(processes, names.GPU_MEMORY_LIMIT)
+        utilization = [] if whole_device else list(_points(processes, names.TREE_GPU_UTILIZATION))
+    else:
+        device = _highest(processes, names.ALLOCATOR_PEAK, names.ALLOCATED)
+        device_limit, utilization = _highest(processes, names.GPU_MEMORY_LIMIT), []
+    utilization = utilization or list(_points(processes, names.GPU_UTILIZATION))
     return Resources(
-        peak_host_memory_bytes=_peak_host_bytes(processes),
+        peak_host_memory_bytes=peak_host_bytes(processes),
         host_memory_limit_bytes=_highest(processes, names.MEMORY_LIMIT, where={names.POOL: "host"}),
-        peak_device_memory_bytes=_highest(processes, names.ALLOCATOR_PEAK, names.ALLOCATED),
+        peak_device_memory_bytes=device,
+        whole_device=whole_device,
         peak_device_reserved_bytes=_highest(processes, names.RESERVED),
-        device_memory_limit_bytes=_highest(processes, names.GPU_MEMORY_LIMIT),
+        device_memory_limit_bytes=device_limit,
         mean_cpu_cores=_mean_cores(processes),
-        mean_gpu_utilization=fmean(utilization) if utilization else None,
+        mean_gpu_utilization=fmean(point.value for point in utilization) if utilization else None,
     )
+
+
+def is_watched(run: Run) -> bool:
+    return names.WATCH in run.processes[0].resource
+
+
+def members(run: Run) -> list[Member]:
+    """Busiest first. A process's series end when it does, so every snapshot has to be looked at."""
+    metrics = (names.MEMBER_CPU, names.MEMBER_MEMORY, names.MEMBER_GPU_MEMORY)
+    highest: dict[tuple[int, str], dict[str, float]] = {}
+    for shot in (shot for process in run.processes for shot in process.snapshots):
+        for metric in metrics:
+            sums: dict[tuple[int, str], float] = {}  # over GPUs
+            for _, value, attributes in shot.points.get(metric, ()):
+                if isinstance(pid := attributes.get(names.PID), int):
+                    key = pid, str(attributes.get(names.EXECUTABLE, ""))
+                    sums[key] = sums.get(key, 0) + value
+            for key, value in sums.items():
+                figures = highest.setdefault(key, {})
+                figures[metric] = max(value, figures.get(metric, 0))
+    found = [
+        Member(*key, figures.get(names.MEMBER_CPU), *(int(figures[m]) if m in figures else None for m in metrics[1:]))
+        for key, figures in highest.items()
+    ]
+    return sorted(found, key=lambda member: (-(member.cpu_seconds or 0), -(member.peak_memory_bytes or 0)))
 
 
 def _points(processes: Iterable[Process], metric: str, where: Mapping[str, Scalar] = {}) -> Iterable[Point]:
@@ -48,7 +93,12 @@ def _highest(processes: Sequence[Process], *metrics: str, where: Mapping[str, Sc
     return int(max(values)) if values else None
 
 
-def _peak_host_bytes(processes: Sequence[Process]) -> int | None:
+def _highest_sum(processes: Sequence[Process], metric: str) -> int | None:
+    sums = [total for process in processes for shot in process.snapshots if (total := shot.value(metric)) is not None]
+    return int(max(sums)) if sums else None
+
+
+def peak_host_bytes(processes: Sequence[Process]) -> int | None:
     # Each rank's tree holds its share of the pages that ranks have in common, so the trees of a machine add up.
     machines: dict[tuple[int, str], dict[int, int]] = {}
     for process in processes:

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Any
 
 from torchvitals import names
 from torchvitals.diagnosis.findings import diagnose
 from torchvitals.diagnosis.modules import ModuleCost, module_costs
-from torchvitals.records import Finding, Process, Run
-from torchvitals.report.resources import Resources, resources
+from torchvitals.records import Event, Finding, Process, Run
+from torchvitals.report.resources import Member, Resources, is_watched, members, resources
 from torchvitals.signals.findings import finding_from
 
 _USEFUL_PHASES = ("forward", "backward", "optimizer")
+_DETAIL_STEPS = 48
 _Measure = Callable[[Process], float | None]
 
 
@@ -41,13 +42,14 @@ class Summary:
     findings: list[Finding]  # worst first
     modules: list[ModuleCost]
     resources: Resources
+    processes: list[Member]  # of a watched tree
     warnings: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        document = asdict(self)
+        document = asdict(replace(self, modules=[]))
         del document["training"]
         document["modules"] = [_module_json(module) for module in self.modules]
-        document["resources"] = self.resources.as_json()
+        document["processes"] = [member._asdict() for member in self.processes]
         result: dict[str, Any] = finite(document)
         return result
 
@@ -70,7 +72,7 @@ def summarize(run: Run) -> Summary:
         run_id=run.id,
         name=str(latest[0].resource.get("service.name", run.id)),
         state=_state(latest),
-        training=any(names.PHASE_TIME in process.last.points for process in processes),
+        training=not is_watched(run),
         start=min(process.start for process in processes),
         wall_seconds=wall_seconds,
         ranks=ranks,
@@ -85,8 +87,9 @@ def summarize(run: Run) -> Summary:
         phases=_phases(processes, names.PHASE_TIME),
         device_phases=_phases(processes, names.PHASE_DEVICE_TIME),
         findings=diagnose(run, recorded),
-        modules=module_costs([e for process in processes for e in process.events if e.name == names.DETAIL_EVENT]),
+        modules=module_costs(detail_events(run)),
         resources=resources(run),
+        processes=members(run),
         warnings=list(run.warnings),
     )
 
@@ -94,6 +97,12 @@ def summarize(run: Run) -> Summary:
 def latest_attempt(run: Run) -> list[Process]:
     attempt = max(process.attempt for process in run.processes)
     return [process for process in run.processes if process.attempt == attempt]
+
+
+def detail_events(run: Run) -> list[Event]:
+    """An even sample, since a long run of a large model on many ranks holds millions of figures."""
+    events = [event for process in run.processes for event in process.events if event.name == names.DETAIL_EVENT]
+    return sorted(events, key=lambda event: event.time)[:: math.ceil(len(events) / _DETAIL_STEPS) or 1]
 
 
 def finite(value: Any) -> Any:
@@ -108,8 +117,11 @@ def finite(value: Any) -> Any:
 def _module_json(module: ModuleCost) -> dict[str, Any]:
     return {
         "path": module.path,
+        "class": module.class_name,
         "forward_self_seconds": module.forward_self_seconds,
         "backward_self_seconds": module.backward_self_seconds,
+        "forward_device_seconds": module.forward_device_seconds,
+        "backward_device_seconds": module.backward_device_seconds,
         "saved_bytes": module.saved_bytes,
     }
 

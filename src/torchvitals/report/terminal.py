@@ -1,6 +1,6 @@
 """The summary in 80 columns. A job prints it at exit, so this imports nothing beyond the standard library."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from torchvitals.records import Finding, Run
 from torchvitals.report import words
@@ -11,6 +11,7 @@ _FINDINGS_IN_FULL = 2
 _FINDINGS_IN_BRIEF = 4
 _EVIDENCE_LINES = 6
 _MODULES = 3
+_PROCESSES = 5
 _BAR_COLUMNS = 24
 _LABEL = 12
 
@@ -19,8 +20,9 @@ def render(run: Run) -> str:
     return render_summary(summarize(run))
 
 
-def render_summary(summary: Summary) -> str:
-    sections = [*_verdict(summary), list(_figures(summary)), list(_phases(summary)), list(_modules(summary))]
+def render_summary(summary: Summary, captures: Sequence[str] = ()) -> str:
+    sections = [*_verdict(summary), *(list(part(summary)) for part in (_figures, _phases, _modules, _processes))]
+    sections.append([line for text in captures for line in words.wrap("", text)])
     sections.append([line for warning in summary.warnings[:3] for line in words.wrap("Note: ", warning)])
     return "\n\n".join("\n".join(line.rstrip() for line in section) for section in sections if section)
 
@@ -68,15 +70,17 @@ def _figures(summary: Summary) -> Iterator[str]:
     if summary.goodput is not None and summary.steps["train"]:
         yield from _row("Goodput", f"{words.share(summary.goodput)} of the wall clock went to useful training work")
     used = summary.resources
+    yield from _row("Peak memory", _peak(used.peak_host_memory_bytes, used.host_memory_limit_bytes, "on the host"))
     yield from _row(
-        "Peak memory",
-        _peak("host", used.peak_host_memory_bytes, used.host_memory_limit_bytes),
-        _peak("GPU", used.peak_device_memory_bytes, used.device_memory_limit_bytes),
+        "Peak memory" if used.peak_host_memory_bytes is None else "",
+        _peak(used.peak_device_memory_bytes, used.device_memory_limit_bytes, "on the GPU"),
+        "for the whole device" if used.whole_device else None,
         f"{format_bytes(used.peak_device_reserved_bytes)} reserved" if used.peak_device_reserved_bytes else None,
     )
+    cores = "cores" if summary.ranks == 1 else "cores in all"
     yield from _row(
         "Mean load",
-        None if used.mean_cpu_cores is None else f"CPU {used.mean_cpu_cores:.2f} cores",
+        None if used.mean_cpu_cores is None else f"CPU {used.mean_cpu_cores:.2f} {cores}",
         None if used.mean_gpu_utilization is None else f"GPU {words.share(used.mean_gpu_utilization)}",
     )
 
@@ -87,10 +91,10 @@ def _steps(summary: Summary, mode: str) -> str:
     return f"{text} at {format_seconds(summary.step_seconds[mode])} each" if mode in summary.step_seconds else text
 
 
-def _peak(pool: str, peak: int | None, limit: int | None) -> str | None:
+def _peak(peak: int | None, limit: int | None, where: str) -> str | None:
     if peak is None:
         return None
-    return f"{pool} {format_bytes(peak)} of {format_bytes(limit)}" if limit else f"{pool} {format_bytes(peak)}"
+    return f"{format_bytes(peak)} of {format_bytes(limit)} {where}" if limit else f"{format_bytes(peak)} {where}"
 
 
 def _phases(summary: Summary) -> Iterator[str]:
@@ -108,9 +112,30 @@ def _phases(summary: Summary) -> Iterator[str]:
 
 
 def _modules(summary: Summary) -> Iterator[str]:
-    slowest = sorted(summary.modules, key=lambda module: -module.forward_self_seconds - module.backward_self_seconds)
+    slowest = sorted(summary.modules, key=lambda module: -module.self_seconds)[:_MODULES]
+    on_device = any(module.forward_device_seconds is not None for module in slowest)
     if slowest:
-        yield f"{'Slowest modules, per step':<36}{'forward':>10}{'backward':>10}{'saved':>10}"
-    for module in slowest[:_MODULES]:
-        times = f"{format_seconds(module.forward_self_seconds):>10}{format_seconds(module.backward_self_seconds):>10}"
-        yield f"{words.shorten(words.module_name(module.path), 36):<36}{times}{format_bytes(module.saved_bytes):>10}"
+        yield _columns(f"Slowest modules, {'device time' if on_device else 'per step'}", "forward", "backward", "saved")
+    for module in slowest:
+        forward = module.forward_device_seconds if on_device else module.forward_self_seconds
+        backward = module.backward_device_seconds if on_device else module.backward_self_seconds
+        times = (_known(format_seconds, forward), _known(format_seconds, backward))
+        yield _columns(words.module_name(module.path), *times, format_bytes(module.saved_bytes))
+
+
+def _processes(summary: Summary) -> Iterator[str]:
+    if len(summary.processes) < 2:
+        return
+    on_device = any(member.peak_device_memory_bytes is not None for member in summary.processes)
+    yield _columns(f"Busiest of {len(summary.processes)} processes", "CPU time", "peak RSS", "peak GPU" * on_device)
+    for pid, name, cpu_seconds, memory, device_memory in summary.processes[:_PROCESSES]:
+        sizes = (_known(format_bytes, memory), _known(format_bytes, device_memory))
+        yield _columns(f"{name} {pid}", _known(format_seconds, cpu_seconds), *sizes)
+
+
+def _known(show: Callable[[float], str], value: float | None) -> str:
+    return "" if value is None else show(value)
+
+
+def _columns(name: str, *figures: str) -> str:
+    return f"{words.shorten(name, 36):<36}" + "".join(f"{figure:>10}" for figure in figures)

@@ -37,13 +37,19 @@ def problems(summary: Summary) -> list[Finding]:
     return [finding for finding in summary.findings if finding.severity != "info"]
 
 
+def healthy(summary: Summary) -> bool:
+    judged = not summary.training or any(summary.steps.values())
+    return judged and not problems(summary) and summary.state in ("finished", "running")
+
+
 def quiet_verdict(summary: Summary) -> str:
     """The verdict on a run with no warning. It claims health only where there were steps to judge by."""
-    if summary.state == "failed":
-        return "the job failed, and not for want of time or memory as far as we can see"
+    if summary.state in ("failed", "killed"):
+        return f"the job {'failed' if summary.state == 'failed' else 'was killed'}; no finding explains it"
     if summary.training and not any(summary.steps.values()):
         return "no steps yet" if summary.state == "running" else "no training or evaluation step was seen"
-    return "no problem found so far" if summary.state == "running" else "no problem found"
+    verdict = "no problem found" if summary.training else "no memory problem found"
+    return f"{verdict} so far" if summary.state == "running" else verdict
 
 
 def outcome(summary: Summary) -> str:
@@ -61,6 +67,10 @@ def cost(finding: Finding, summary: Summary) -> str | None:
         return None
     part = share(min(1.0, finding.cost_seconds / summary.wall_seconds))
     return f"{format_seconds(finding.cost_seconds)}, {part} of the run"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def share(fraction: float) -> str:

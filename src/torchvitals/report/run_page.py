@@ -1,0 +1,122 @@
+"""A run as one offline HTML page."""
+
+from dataclasses import asdict
+from datetime import datetime, timezone
+from typing import Any, NamedTuple
+
+from torchvitals import names
+from torchvitals.diagnosis.modules import memory_advice
+from torchvitals.records import Event, Process, Run
+from torchvitals.report import page, words
+from torchvitals.report.charts import Chart, Clock
+from torchvitals.report.load_charts import cpu_charts, gpu_charts, process_charts
+from torchvitals.report.memory_charts import memory_charts
+from torchvitals.report.module_tree import module_tree
+from torchvitals.report.resources import peak_host_bytes
+from torchvitals.report.step_timelines import timeline
+from torchvitals.report.summary import Summary, finite, latest_attempt
+from torchvitals.report.time_charts import time_charts
+from torchvitals.runs.reader import slowest_steps
+from torchvitals.text import format_bytes
+from torchvitals.version import __version__
+
+_SLOWEST_STEPS = 8
+_EVENTS = 40
+
+
+class Rank(NamedTuple):
+    number: int
+    host: str
+    state: str
+    steps: int
+    step_seconds: float | None
+    phases: dict[str, float]
+    seconds: float
+    peak_host_bytes: int | None
+    peak_device_bytes: float | None
+
+
+def render(run: Run, summary: Summary, captures_page: str | None = None) -> str:
+    clock = Clock(run.processes)
+    charts = {
+        "time": time_charts(clock) if summary.training else [],
+        "memory": memory_charts(clock) + cpu_charts(clock),
+        "gpu": gpu_charts(clock),
+        "processes": process_charts(clock),
+    }
+    blamed = {finding.module for finding in summary.findings}
+    data = {
+        "seconds": clock.end,
+        "charts": {section: [_chart_json(chart) for chart in found] for section, found in charts.items()},
+        "modules": module_tree(summary.modules, blamed) if summary.modules else None,
+    }
+    slowest = slowest_steps(run, _SLOWEST_STEPS) if summary.training and run.folder else []
+    return page.render(
+        "run/page.html",
+        summary=summary,
+        words=words,
+        version=__version__,
+        started=datetime.fromtimestamp(summary.start, timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
+        machine=_machine(run),
+        charts=charts,
+        data=finite(data),
+        ranks=[_rank(process) for process in latest_attempt(run)] if summary.ranks > 1 else [],
+        advice=memory_advice(summary.modules),
+        timelines=[timeline(rank, root) for rank, root in slowest],
+        events=_events(run),
+        captures_page=captures_page,
+    )
+
+
+def _chart_json(chart: Chart) -> dict[str, Any]:
+    # Full precision would make the file three times the size.
+    for line in chart.lines:
+        line.points = [(round(time, 3), value and float(f"{value:.5g}")) for time, value in line.points]
+    return asdict(chart)
+
+
+def _rank(process: Process) -> Rank:
+    last = process.last
+    durations = last.step_durations.get("train")
+    ended = last.state in ("finished", "failed")
+    phases = last.by(names.PHASE_TIME, names.PHASE)
+    return Rank(
+        number=process.rank,
+        host=str(process.resource.get("host.name", "")),
+        state="killed" if process.alive is False and not ended else last.state or "",
+        steps=last.steps(),
+        step_seconds=durations.seconds / durations.total if durations and durations.total else None,
+        phases={phase: phases[phase] for phase in names.PHASES if phase in phases},
+        seconds=sum(phases.values()),
+        peak_host_bytes=peak_host_bytes([process]),
+        peak_device_bytes=max((point.value for point in last.series(names.ALLOCATOR_PEAK)), default=None),
+    )
+
+
+def _machine(run: Run) -> list[str]:
+    """A few words each on where the run ran, as far as it recorded that."""
+    resource = run.processes[-1].resource
+    hosts = {str(host) for process in run.processes if (host := process.resource.get("host.name"))}
+    facts = [f"{len(hosts)} machines"] if len(hosts) > 1 else list(hosts)
+    if cores := resource.get(names.HOST_CORES):
+        facts.append(f"{cores} cores")
+    for key, wording in ((names.HOST_MEMORY, "{} of memory"), (names.HOST_MEMORY_LIMIT, "limited to {}")):
+        if isinstance(size := resource.get(key), int):
+            facts.append(wording.format(format_bytes(size)))
+    gpus = {
+        point.attributes.get(names.HW_ID): str(point.attributes.get(names.HW_NAME, "GPU"))
+        for process in run.processes
+        for point in process.last.series(names.GPU_MEMORY_LIMIT)
+    }
+    facts += [f"{list(gpus.values()).count(name)} x {name}" for name in sorted(set(gpus.values()))]
+    if driver := resource.get(names.GPU_DRIVER):
+        facts.append(f"driver {driver}")
+    return facts
+
+
+def _events(run: Run) -> list[tuple[int, Event]]:
+    """The latest that a person would want to read, by time, each with its rank."""
+    events = [(p.rank, event) for p in run.processes for event in p.events if event.name != names.DETAIL_EVENT]
+    # Recompiles can come in thousands, and must not push an OOM off the list.
+    events.sort(key=lambda item: (names.SEVERITIES.index(item[1].severity), item[1].time))
+    return sorted(events[-_EVENTS:], key=lambda item: item[1].time)
