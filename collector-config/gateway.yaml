@@ -1,0 +1,77 @@
+# A cluster's way in. It takes OTLP over TLS with a token, queues on disk, and forwards to Jaeger and Prometheus.
+# It keeps nothing between requests but the queue, so any number of gateways can stand behind one address.
+receivers:
+  otlp:
+    protocols:
+      grpc:
+        endpoint: ${env:LISTEN_HOST:-127.0.0.1}:${env:OTLP_GRPC_PORT:-4317}
+        tls: &tls
+          cert_file: ${env:TLS_CERT_FILE}
+          key_file: ${env:TLS_KEY_FILE}
+          reload_interval: 1h
+        auth:
+          authenticator: bearertokenauth
+      http:
+        endpoint: ${env:LISTEN_HOST:-127.0.0.1}:${env:OTLP_HTTP_PORT:-4318}
+        tls: *tls
+        auth:
+          authenticator: bearertokenauth
+
+processors:
+  memory_limiter:
+    check_interval: 1s
+    limit_mib: ${env:MEMORY_LIMIT_MIB:-2048}
+
+exporters:
+  otlp_grpc/traces:
+    endpoint: ${env:TRACES_ENDPOINT}
+    tls:
+      insecure: ${env:TRACES_INSECURE:-false}
+    retry_on_failure:
+      max_elapsed_time: 0s # For ever; the queue's size is the bound.
+    sending_queue:
+      storage: file_storage
+      sizer: bytes
+      queue_size: ${env:QUEUE_BYTES:-4294967296} # for each signal
+      batch: {flush_timeout: 1s, sizer: items, min_size: 1024, max_size: 2048}
+  otlp_http/metrics:
+    endpoint: ${env:METRICS_ENDPOINT}
+    retry_on_failure:
+      max_elapsed_time: 0s
+    # Not batched: Prometheus refuses a whole request for one bad sample, so one node's clock could cost every job's data.
+    sending_queue:
+      storage: file_storage
+      sizer: bytes
+      queue_size: ${env:QUEUE_BYTES:-4294967296}
+  # Events go to the Collector's log. To keep them, put your log store's exporter in the logs pipeline.
+  debug/events:
+    verbosity: normal
+
+extensions:
+  bearertokenauth:
+    filename: ${env:TOKEN_FILE}
+  file_storage:
+    directory: ${env:QUEUE_DIR}
+    create_directory: true
+    compaction:
+      on_rebound: true
+      directory: ${env:QUEUE_DIR}
+  health_check:
+    endpoint: ${env:LISTEN_HOST:-127.0.0.1}:${env:HEALTH_PORT:-13133}
+
+service:
+  extensions: [bearertokenauth, file_storage, health_check]
+  pipelines:
+    traces: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_grpc/traces]}
+    metrics: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_http/metrics]}
+    logs: {receivers: [otlp], processors: [memory_limiter], exporters: [debug/events]}
+  telemetry:
+    metrics:
+      readers:
+        - pull:
+            exporter:
+              prometheus:
+                host: ${env:LISTEN_HOST:-127.0.0.1}
+                port: ${env:TELEMETRY_PORT:-8888}
+                without_type_suffix: true
+                without_units: true

@@ -1,0 +1,353 @@
+# Recording rules and alerts for torchvitals. Runbooks: docs/alerts.md. Tests: tests/stack/test_rules.py.
+#
+# Each kind of trouble is recorded for each process as torch:trouble{kind}, with a value that is higher the worse it is.
+# Its alert takes the maximum over the run. The worst rank is looked up for the description and is not a label, since
+# an alert whose labels change is a new alert. The rules build on each other, so they stay in one group, in this order.
+groups:
+  - name: torchvitals
+    interval: 15s
+    rules:
+      # ---- Who is running. Prometheus keeps showing a pushed series for five minutes after its last sample.
+
+      - record: torch:process:reported_at
+        expr: timestamp(torch_run_state) and torch_run_state == 1
+
+      - record: torch:process:live
+        expr: |
+          group without (torch_run_state) (
+            torch:process:reported_at{torch_run_state=~"starting|running"} > time() - 120
+          )
+
+      # The last word of each rank of a run's latest attempt, for half an hour.
+      - record: torch:rank:reported_at
+        expr: |
+          topk by (job, torch_run_id, dl_rank) (1, max_over_time(torch:process:reported_at[25m]))
+          and on (job, torch_run_id, torch_run_attempt)
+          topk by (job, torch_run_id) (1, max_over_time(torch:process:reported_at[25m]))
+
+      - record: torch:run:finished
+        expr: |
+          group by (job, torch_run_id) (torch:rank:reported_at)
+          unless on (job, torch_run_id) torch:rank:reported_at{torch_run_state!="finished"}
+
+      # ---- Figures of live processes, for the alerts and the Fleet dashboard.
+
+      - record: torch:process:phase_seconds:rate2m
+        expr: rate(torch_phase_time_seconds_total[2m]) and on (job, instance) torch:process:live
+
+      # Where there are device times they count, not host times: a host that runs ahead of its GPU waits anywhere.
+      - record: torch:process:phase_share
+        expr: |
+          (
+            rate(torch_phase_device_time_seconds_total[2m]) / ignoring (torch_phase) group_left ()
+            (sum without (torch_phase) (rate(torch_phase_device_time_seconds_total[2m])) > 0)
+            and on (job, instance) torch:process:live
+          )
+          or on (job, instance)
+          (
+            torch:process:phase_seconds:rate2m / ignoring (torch_phase) group_left ()
+            (sum without (torch_phase) (torch:process:phase_seconds:rate2m) > 0)
+          )
+
+      - record: torch:process:steps:rate2m
+        expr: sum without (torch_mode) (rate(torch_steps_total{torch_mode="train"}[2m])) and on (job, instance) torch:process:live
+
+      # Time not spent waiting for other ranks or saving, which one rank often does for all.
+      - record: torch:process:work_share
+        expr: |
+          sum without (torch_phase) (torch:process:phase_share{torch_phase!~"communication|checkpoint|startup"})
+          and on (job, instance) torch:process:steps:rate2m > 0
+
+      - record: torch:process:finding
+        expr: torch_finding_active == 1 and on (job, instance) torch:process:live
+
+      # One series a run, so that the Fleet dashboard costs the same over a week and for any number of ranks.
+      - record: torch:run:ranks
+        expr: count by (job, torch_run_id) (group by (job, torch_run_id, dl_rank) (torch:process:live))
+
+      - record: torch:run:oom_risk
+        expr: max by (job, torch_run_id) (torch_oom_risk_ratio and on (job, instance) torch:process:live)
+
+      - record: torch:run:step_age_seconds
+        expr: max by (job, torch_run_id) (torch_step_age_seconds and on (job, instance) torch:process:live)
+
+      - record: torch:run:goodput
+        expr: avg by (job, torch_run_id) (rate(torch_goodput_time_seconds_total[2m]) and on (job, instance) torch:process:live)
+
+      # Ranks that share a GPU report the same device.
+      - record: torch:run:idle_gpus
+        expr: |
+          sum by (job, torch_run_id) (
+            1 - max by (job, torch_run_id, hw_id) (hw_gpu_utilization_ratio and on (job, instance) torch:process:live)
+          )
+
+      # ---- Trouble.
+
+      - record: torch:trouble
+        labels: {kind: oom_risk}
+        expr: max_over_time(torch_oom_risk_ratio[2m]) >= 0.8 and on (job, instance) torch:process:live
+
+      # The estimate stops being sent when memory stops growing, so it counts only if it is as new as the risk.
+      - record: torch:trouble
+        labels: {kind: oom_soon}
+        expr: |
+          (600 - torch_oom_eta_seconds) > 0
+          and torch_oom_risk_ratio >= 0.8
+          and timestamp(torch_oom_eta_seconds) > timestamp(torch_oom_risk_ratio) - 1
+          and on (job, instance) torch:process:live
+
+      # Not increase(): a job that runs out in its first seconds never sends the zero.
+      - record: torch:trouble
+        labels: {kind: oom}
+        expr: |
+          last_over_time(torch_oom_errors_total[15m]) > 0
+          unless last_over_time(torch_oom_errors_total[15m]) == torch_oom_errors_total offset 15m
+          unless on (job, torch_run_id) torch:run:finished
+
+      - record: torch:trouble
+        labels: {kind: killed}
+        expr: (time() - torch:rank:reported_at{torch_run_state=~"starting|running"}) > 120
+
+      # The rank that failed first is the worst: the others follow it.
+      - record: torch:trouble
+        labels: {kind: failed}
+        expr: (time() - torch:rank:reported_at{torch_run_state="failed"}) < 900
+
+      # When one rank hangs they all stall. The one to look at is not waiting for the others.
+      - record: torch:trouble
+        labels: {kind: stall}
+        expr: |
+          (
+            torch_step_age_seconds
+            * ignoring (torch_phase) (1 - torch:process:phase_seconds:rate2m{torch_phase="communication"})
+          )
+          and on (job, instance) torch:process:finding{torch_finding_kind="stall"}
+          or on (job, instance) 0 * torch:process:finding{torch_finding_kind="stall"}
+
+      # Ranks in lockstep have the same step time. The value is a rank's share of work less the mean of the other ranks'.
+      - record: torch:trouble
+        labels: {kind: straggler}
+        expr: |
+          (
+            torch:process:work_share - on (job, torch_run_id, torch_run_attempt) group_left ()
+            avg by (job, torch_run_id, torch_run_attempt) (torch:process:work_share)
+          )
+          * on (job, torch_run_id, torch_run_attempt) group_left ()
+          (
+            (count by (job, torch_run_id, torch_run_attempt) (torch:process:work_share) > 1)
+            / (count by (job, torch_run_id, torch_run_attempt) (torch:process:work_share) - 1)
+          )
+          > 0.15
+
+      - record: torch:trouble
+        labels: {kind: input_bound}
+        expr: |
+          sum without (torch_phase) (torch:process:phase_seconds:rate2m{torch_phase="data"})
+          and on (job, instance) torch:process:finding{torch_finding_kind="input_bound"}
+
+      - record: torch:trouble
+        labels: {kind: checkpoint_bound}
+        expr: |
+          sum without (torch_phase) (torch:process:phase_seconds:rate2m{torch_phase="checkpoint"})
+          and on (job, instance) torch:process:finding{torch_finding_kind="checkpoint_bound"}
+
+      - record: torch:trouble
+        labels: {kind: recompiles}
+        expr: |
+          sum without (torch_phase) (torch:process:phase_seconds:rate2m{torch_phase="compile"})
+          and on (job, instance) torch:process:finding{torch_finding_kind="recompiles"}
+
+      - record: torch:trouble
+        labels: {kind: gc_pauses}
+        expr: |
+          sum without (torch_phase) (torch:process:phase_seconds:rate2m{torch_phase="gc"})
+          and on (job, instance) torch:process:finding{torch_finding_kind="gc_pauses"}
+
+      - record: torch:trouble
+        labels: {kind: slowdown}
+        expr: |
+          torch:process:work_share
+          and on (job, instance) torch:process:finding{torch_finding_kind="slowdown"}
+          or on (job, instance) 0 * torch:process:finding{torch_finding_kind="slowdown"}
+
+      - record: torch:trouble
+        labels: {kind: memory_leak}
+        expr: |
+          torch_oom_risk_ratio
+          and on (job, instance) torch:process:finding{torch_finding_kind="memory_leak"}
+          or on (job, instance) 0 * torch:process:finding{torch_finding_kind="memory_leak"}
+
+      - record: torch:trouble
+        labels: {kind: gpu_idle}
+        expr: (1 - avg_over_time(hw_gpu_utilization_ratio[5m])) > 0.9 and on (job, instance) torch:process:live
+
+      - record: torch:trouble
+        labels: {kind: gpu_throttled}
+        expr: |
+          (1 - torch_gpu_clock_hertz{torch_gpu_clock_domain="sm"} / torch_gpu_clock_limit_hertz)
+          and on (job, instance) torch:process:finding{torch_finding_kind="gpu_throttled"}
+          or on (job, instance) 0 * torch:process:finding{torch_finding_kind="gpu_throttled"}
+
+      - record: torch:trouble
+        labels: {kind: gpu_error}
+        expr: |
+          increase(hw_errors_total{error_type=~"ecc_uncorrected|xid"}[15m]) > 0
+          unless on (job, torch_run_id) torch:run:finished
+
+      # ---- Alerts.
+
+      - alert: TorchOOMRisk
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="oom_risk"})
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} is at risk of running out of memory ({{ $value | printf "%.2f" }})
+          description: &worst |-
+            {{- with printf "topk(1, torch:trouble{kind=%q, job=%q, torch_run_id=%q})" $labels.kind $labels.job $labels.torch_run_id | query -}}
+            {{- with (first .).Labels -}}
+            Worst: rank {{ or .dl_rank "0" }} of {{ .job }}
+            {{- with .host_name }} on {{ . }}{{ end }}
+            {{- with .torch_memory_pool }}, {{ . }} memory{{ end }}
+            {{- with .hw_id }}, {{ . }}{{ end }}
+            {{- with .error_type }}, {{ . }}{{ end }}.
+            {{- end }}{{ end }}
+          runbook: docs/alerts.md#torchoomrisk
+
+      - alert: TorchOOMSoon
+        expr: round(600 - max by (job, torch_run_id, kind) (torch:trouble{kind="oom_soon"}))
+        labels: {severity: critical}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} will run out of memory in about {{ $value | humanizeDuration }}
+          description: *worst
+          runbook: docs/alerts.md#torchoomsoon
+
+      - alert: TorchOOMHappened
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="oom"})
+        labels: {severity: critical}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} ran out of memory
+          description: *worst
+          runbook: docs/alerts.md#torchoomhappened
+
+      - alert: TorchRunVanished
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="killed"})
+        for: 45s
+        labels: {severity: critical}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} stopped reporting without finishing
+          description: *worst
+          runbook: docs/alerts.md#torchrunvanished
+
+      - alert: TorchRunFailed
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="failed"})
+        for: 45s
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} failed
+          description: *worst
+          runbook: docs/alerts.md#torchrunfailed
+
+      - alert: TorchStalled
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="stall"})
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} has stopped making progress
+          description: *worst
+          runbook: docs/alerts.md#torchstalled
+
+      - alert: TorchStraggler
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="straggler"})
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} loses {{ $value | humanizePercentage }} of its time waiting for one rank
+          description: *worst
+          runbook: docs/alerts.md#torchstraggler
+
+      - alert: TorchInputBound
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="input_bound"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} waits for data {{ $value | humanizePercentage }} of the time
+          description: *worst
+          runbook: docs/alerts.md#torchinputbound
+
+      - alert: TorchCheckpointBound
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="checkpoint_bound"})
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} loses much of its time to saving checkpoints
+          description: *worst
+          runbook: docs/alerts.md#torchcheckpointbound
+
+      - alert: TorchRecompiles
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="recompiles"})
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} keeps recompiling
+          description: *worst
+          runbook: docs/alerts.md#torchrecompiles
+
+      - alert: TorchGCPauses
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="gc_pauses"})
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} spends {{ $value | humanizePercentage }} of its time collecting garbage
+          description: *worst
+          runbook: docs/alerts.md#torchgcpauses
+
+      - alert: TorchSlowdown
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="slowdown"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} is slower than it was
+          description: *worst
+          runbook: docs/alerts.md#torchslowdown
+
+      - alert: TorchMemoryLeak
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="memory_leak"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} uses more and more memory
+          description: *worst
+          runbook: docs/alerts.md#torchmemoryleak
+
+      - alert: TorchGPUIdle
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="gpu_idle"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} holds a GPU that is idle {{ $value | humanizePercentage }} of the time
+          description: *worst
+          runbook: docs/alerts.md#torchgpuidle
+
+      - alert: TorchGPUThrottled
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="gpu_throttled"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} runs on a throttled GPU
+          description: *worst
+          runbook: docs/alerts.md#torchgputhrottled
+
+      - alert: TorchGPUError
+        expr: max by (job, torch_run_id, kind) (torch:trouble{kind="gpu_error"})
+        labels: {severity: critical}
+        annotations:
+          summary: Run {{ $labels.torch_run_id }} runs on a GPU that reported an uncorrected ECC error or an XID
+          description: *worst
+          runbook: docs/alerts.md#torchgpuerror
+
+      - alert: TorchCollectorDown
+        expr: max by (job) (up{job="torchvitals-collector"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No Collector answers, so no job is being watched
+          runbook: docs/alerts.md#torchcollectordown

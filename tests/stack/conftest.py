@@ -1,0 +1,64 @@
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.stack.programs import Stack
+from tests.support.emulator import emulated
+from tests.support.launch import finish, start
+
+JOBS = Path(__file__).parent / "jobs"
+KERNEL_US = 8000  # for steps of about 0.2 s
+
+
+class Jobs:
+    """Real jobs, by run id. The rules wait minutes before they fire, so the jobs all run at once."""
+
+    def __init__(self, stack, folder):
+        self.stack, self.folder, self.processes = stack, folder, {}
+
+    def start(self, run, script, argument, protocol="http/protobuf", ranks=None, **env):
+        env |= self.stack.job_environment(run, protocol) | {"OTEL_SERVICE_NAME": f"{run}-job"}
+        self.processes[run] = start(JOBS / script, self.folder / run, argument, env=env, ranks=ranks)
+
+    def finish(self, run, status=0):
+        return finish(self.processes[run], self.folder / run, status=status)
+
+    def stop(self, run):
+        (self.folder / run / "stop").touch()
+        return self.finish(run)
+
+    def close(self):
+        for run, process in self.processes.items():
+            (self.folder / run / "stop").touch()
+            if process.poll() is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGTERM)  # Not SIGKILL: torchrun must pass it on to its ranks.
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("stack")) as stack:
+        yield stack
+
+
+@pytest.fixture(scope="session")
+def jobs(stack, tmp_path_factory):
+    jobs = Jobs(stack, tmp_path_factory.mktemp("jobs"))
+    gpu = emulated(CUDAEMU_KERNEL_US=KERNEL_US)
+    jobs.start("straggler", "ranks.py", "slow", ranks=2)
+    jobs.start("hang", "ranks.py", "hang", "grpc", ranks=2, OTEL_PYTHON_TORCH_STALL_SECONDS=30)
+    jobs.start("leak", "gpu.py", "leak", **gpu)
+    jobs.start("full", "gpu.py", "full", **gpu)
+    jobs.start("killed", "plain.py", 500, KILL_AT_END=1)
+    yield jobs
+    jobs.close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _start_jobs_first(request):
+    """So that the other tests run while the jobs do."""
+    if any("jobs" in item.fixturenames for item in request.session.items):
+        request.getfixturevalue("jobs")

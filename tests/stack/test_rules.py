@@ -1,0 +1,270 @@
+"""promtool runs the shipped rules on made-up runs. Each check is of all alerts, so it also shows the rest quiet."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from tests.stack.programs import CONFIG
+from tools.build import build
+
+RULES = CONFIG / "prometheus/rules.yaml"
+ALERTS = {rule["alert"]: rule for rule in yaml.safe_load(RULES.read_text())["groups"][0]["rules"] if "alert" in rule}
+HEALTHY = {"data": 0.05, "forward": 0.9, "communication": 0.05}
+DEVICE = {"torch_memory_pool": "device", "hw_id": "GPU-a"}
+EXPORT_SECONDS = 15
+
+
+def after(minute, value, before=0):
+    return lambda now: value if now >= minute else before
+
+
+class Rank:
+    """One healthy process, until told otherwise. Values are numbers or functions of the minute; None is not sent."""
+
+    def __init__(self, rank=0, *, start=0, end=40, last="running", phases=HEALTHY, attempt=0, every=1, run="r"):
+        self.labels = {"job": "train", "instance": f"{run}-{attempt}-{rank}-{start}", "host_name": f"node{rank}"}
+        self.labels |= {"torch_run_id": run, "torch_run_attempt": str(attempt), "dl_rank": str(rank)}
+        self.start, self.end, self.every = start, end, every
+        self.series = {}
+        for state in ("starting", "running", "finished", "failed"):
+            self.set("torch_run_state", after(end, int(state == last), int(state == "running")), torch_run_state=state)
+        self.set("torch_steps_total", lambda minute: 60 * minute, torch_mode="train")
+        self.set("torch_step_age_seconds", 0.5)
+        self.set("torch_oom_errors_total", 0)
+        self.set("torch_oom_risk_ratio", 0.3, **DEVICE)
+        self.set("hw_gpu_utilization_ratio", 0.9, hw_id="GPU-a")
+        self.spend("torch_phase_time_seconds_total", phases)
+
+    def set(self, name, value, **labels):
+        selector = ", ".join(f"{key}={text!r}" for key, text in sorted((self.labels | labels).items()))
+        self.series[f"{name}{{{selector}}}"] = value if callable(value) else lambda _: value
+        return self
+
+    def spend(self, name, shares):
+        """`shares` of the wall clock by phase, or a function that gives them for a minute."""
+        at = shares if callable(shares) else lambda _: shares
+        for phase in ("data", "forward", "communication", "checkpoint", "compile", "gc"):
+
+            def total(minute, phase=phase):
+                return sum(EXPORT_SECONDS * at(tick / 4).get(phase, 0) for tick in range(round(minute * 4)))
+
+            self.set(name, total, torch_phase=phase)
+        return self
+
+    def finding(self, kind, value=None):
+        return self.set("torch_finding_active", value or after(1, 1), torch_finding_kind=kind)
+
+    def inputs(self):
+        ticks = range(round(self.end * 4) + 1)
+        for series, value in self.series.items():
+            values = [value(tick / 4) if tick / 4 >= self.start and tick % self.every == 0 else None for tick in ticks]
+            yield {"series": series, "values": " ".join("_" if v is None else f"{v:.6f}" for v in values)}
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check(ranks, timeline, inputs=(), run="r"):
+        """`timeline` gives, by minute, all that fires: alert -> (summary after the run's name, worst rank, more)."""
+        tests = []
+        for minute, firing in timeline.items():
+            assert set(firing) <= set(ALERTS)
+            for name in ALERTS:
+                expected = [_expected(name, run, *firing[name])] if name in firing else []
+                tests.append({"eval_time": f"{round(minute * 60)}s", "alertname": name, "exp_alerts": expected})
+        series = [*inputs, *(series for rank in ranks for series in rank.inputs())]
+        case = {"interval": "15s", "input_series": series, "alert_rule_test": tests}
+        file = tmp_path / "test.yaml"
+        file.write_text(yaml.dump({"rule_files": [str(RULES)], "evaluation_interval": "15s", "tests": [case]}))
+        done = subprocess.run([build("prometheus") / "promtool", "test", "rules", file], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    return check
+
+
+def _expected(name, run, summary, rank=None, more=""):
+    labels, annotations = dict(ALERTS[name]["labels"]), {"runbook": f"docs/alerts.md#{name.lower()}"}
+    if rank is None:
+        labels["job"], annotations["summary"] = "torchvitals-collector", summary
+    else:
+        labels |= {"job": "train", "torch_run_id": run, "kind": ALERTS[name]["expr"].split('"')[1]}
+        annotations["summary"] = f"Run {run} {summary}"
+        annotations["description"] = f"Worst: rank {rank} of train on node{rank}{more}."
+    return {"exp_labels": labels, "exp_annotations": annotations}
+
+
+def risk(value, rank=0, more=", device memory, GPU-a"):
+    return {"TorchOOMRisk": (f"is at risk of running out of memory ({value:.2f})", rank, more)}
+
+
+def vanished(rank):
+    return {"TorchRunVanished": ("stopped reporting without finishing", rank)}
+
+
+def test_promtool_accepts_the_configuration():
+    command = [build("prometheus") / "promtool", "check", "config", "--lint=all", "--lint-fatal"]
+    subprocess.run([*command, CONFIG / "prometheus/prometheus.yaml"], check=True)
+
+
+@pytest.mark.parametrize("every", [1, 4])
+def test_a_healthy_run_fires_nothing_during_or_after(check, every):
+    ranks = [Rank(rank, end=16, last="finished", every=every) for rank in (0, 1)]
+    check(ranks, {minute: {} for minute in (1, 8.75, 16, 17, 20, 22, 30, 45, 47)})
+
+
+@pytest.mark.parametrize("pool", ["host", "shm"])
+def test_oom_risk_is_one_alert_that_follows_the_worst_rank(check, pool):
+    first = Rank(0).set("torch_oom_risk_ratio", after(2, 0.85, 0.79), **DEVICE)
+    second = Rank(1).set("torch_oom_risk_ratio", after(4, 0.95), torch_memory_pool=pool)
+    check([first, second, Rank(run="other")], {1.75: {}, 2: risk(0.85), 4: risk(0.95, 1, f", {pool} memory")})
+
+
+def test_a_run_id_stays_text_in_the_lookup_of_the_worst_rank(check):
+    run = 'a "b"} \\ {{c}}'
+    check([Rank(run=run).set("torch_oom_risk_ratio", 0.9, **DEVICE)], {1: risk(0.9)}, run=run)
+
+
+def test_oom_soon_needs_risk_and_a_current_estimate(check):
+    rank = Rank().set("torch_oom_risk_ratio", after(2, 0.9, 0.3), **DEVICE)
+    rank.set("torch_oom_eta_seconds", lambda m: 100 if m < 2 else 1500 if m < 4 else 300 if m < 6 else None, **DEVICE)
+    soon = {"TorchOOMSoon": ("will run out of memory in about 5m 0s", 0, ", device memory, GPU-a")}
+    check([rank], {1: {}, 3: risk(0.9), 4: risk(0.9) | soon, 6: risk(0.9)})
+
+
+def test_an_oom_that_the_script_catches_fires_for_a_while_each_time(check):
+    rank = Rank(1).set("torch_oom_errors_total", lambda minute: (minute >= 2) + (minute >= 20))
+    oom = {"TorchOOMHappened": ("ran out of memory", 1)}
+    check([Rank(), rank], {1: {}, 2: oom, 16: oom, 18: {}, 20: oom, 36: {}})
+
+
+def test_an_oom_in_the_only_export_fires(check):
+    rank = Rank(start=1, end=1, last="failed").set("torch_oom_errors_total", 1)
+    oom = {"TorchOOMHappened": ("ran out of memory", 0)}
+    check([rank], {1: oom, 10: oom | {"TorchRunFailed": ("failed", 0)}, 17: {}, 25: {}})
+
+
+def test_a_killed_rank_vanishes_and_its_last_readings_stop_counting(check):
+    killed = Rank(1, end=3).set("torch_oom_risk_ratio", 0.9, **DEVICE)
+    check([Rank(end=3.5), killed], {4: risk(0.9, 1), 5.5: {}, 6.5: vanished(1), 25: vanished(1), 35: {}})
+
+
+def test_a_failed_run_names_the_rank_that_failed_first(check):
+    ranks = [Rank(0, end=3.5, last="failed"), Rank(1, end=3, last="failed")]
+    check(ranks, {2: {}, 5: {"TorchRunFailed": ("failed", 1)}, 20: {}})
+
+
+def test_an_elastic_restart_with_fewer_ranks_is_not_a_loss(check):
+    ranks = [Rank(0, end=3, last="failed"), Rank(1, end=3), Rank(0, attempt=1, start=3.5, end=9, last="finished")]
+    check(ranks, {minute: {} for minute in (4, 7, 10, 20, 34)})
+
+
+def test_a_run_id_that_is_used_again_is_judged_by_its_latest_process(check):
+    ranks = [Rank(end=2), Rank(start=7, end=9, last="finished"), Rank(start=12, end=13)]
+    check(ranks, {6: vanished(0), 8: {}, 11: {}, 17: vanished(0)})
+
+
+def test_a_stall_names_the_rank_that_the_others_wait_for(check):
+    ranks = []
+    for number, phase in enumerate(["communication", "data", "communication"]):
+        rank = Rank(number, phases=after(2, {phase: 1}, HEALTHY)).finding("stall", after(3, 1))
+        rank.set("torch_steps_total", lambda minute: 60 * min(minute, 2), torch_mode="train")
+        ranks.append(rank.set("torch_step_age_seconds", lambda minute: 60 * max(minute - 2, 0)))
+    stalled = {"TorchStalled": ("has stopped making progress", 1)}
+    check(ranks, {3: {}, 3.5: stalled, 10: stalled})
+
+
+@pytest.mark.parametrize("count", [2, 5])
+@pytest.mark.parametrize("clock", ["time", "device_time"])
+def test_the_straggler_is_the_rank_that_waits_least(check, count, clock):
+    shares = [{"forward": 0.625, "communication": 0.375}] * count
+    shares[1] = {"data": 0.25, "forward": 0.625, "communication": 0.125}
+    ranks = [Rank(number).spend(f"torch_phase_{clock}_seconds_total", shares[number]) for number in range(count)]
+    check(ranks, {3: {}, 4: {"TorchStraggler": ("loses 25% of its time waiting for one rank", 1)}})
+
+
+@pytest.mark.parametrize(
+    "busy, waiting",
+    [
+        ({"forward": 0.6, "communication": 0.4},) * 2,  # a slow network
+        ({"forward": 1}, {"forward": 0.9, "communication": 0.1}),  # a small difference
+        ({"forward": 0.6, "checkpoint": 0.4}, {"forward": 0.6, "communication": 0.4}),  # rank 0 saves
+        (
+            lambda minute: {"forward": 1},
+            lambda minute: {"communication": 1} if 2 <= minute < 3 else {"forward": 1},  # one pause
+        ),
+    ],
+)
+def test_what_is_no_straggler(check, busy, waiting):
+    check([Rank(0, phases=busy), Rank(1, phases=waiting)], {minute: {} for minute in (4, 5, 5.5, 6, 8)})
+
+
+@pytest.mark.parametrize(
+    "name, kind, phase, summary",
+    [
+        ("TorchInputBound", "input_bound", "data", "waits for data 50% of the time"),
+        ("TorchCheckpointBound", "checkpoint_bound", "checkpoint", "loses much of its time to saving checkpoints"),
+        ("TorchRecompiles", "recompiles", "compile", "keeps recompiling"),
+        ("TorchGCPauses", "gc_pauses", "gc", "spends 50% of its time collecting garbage"),
+    ],
+)
+def test_a_finding_about_a_phase_fires_once_it_lasts(check, name, kind, phase, summary):
+    shares = [{phase: 0.4, "forward": 0.6}, {phase: 0.5, "forward": 0.5}]
+    ranks = [Rank(n, phases=shares[n]).finding(kind, lambda minute: int(1 <= minute < 8)) for n in (0, 1)]
+    check(ranks, {5.5: {}, 6: {name: (summary, 1)}, 8: {}})
+
+
+def test_a_slowdown_names_the_busiest_rank(check):
+    ranks = [Rank(0).finding("slowdown"), Rank(1, phases={"forward": 1}).finding("slowdown")]
+    check(ranks, {5.5: {}, 6: {"TorchSlowdown": ("is slower than it was", 1)}})
+
+
+def test_a_leak_names_the_fullest_pool(check):
+    fuller = Rank(1).finding("memory_leak").set("torch_oom_risk_ratio", 0.5, torch_memory_pool="host")
+    leak = {"TorchMemoryLeak": ("uses more and more memory", 1, ", host memory")}
+    check([Rank(0).finding("memory_leak"), fuller], {5.5: {}, 6: leak})
+
+
+def test_an_idle_gpu_fires_and_a_pause_does_not(check):
+    paused = Rank(0).set("hw_gpu_utilization_ratio", lambda minute: 0 if minute < 8 else 0.9, hw_id="GPU-a")
+    idle = Rank(1).set("hw_gpu_utilization_ratio", after(5, 0, 0.9), hw_id="GPU-a")
+    check(
+        [paused, idle],
+        {11: {}, 18: {}, 21: {"TorchGPUIdle": ("holds a GPU that is idle 100% of the time", 1, ", GPU-a")}},
+    )
+
+
+def test_throttling_names_the_slowest_gpu_and_fires_without_clocks_too(check):
+    slow = Rank(1, start=7).finding("gpu_throttled")
+    slow.set("torch_gpu_clock_hertz", 1e9, hw_id="GPU-a", torch_gpu_clock_domain="sm")
+    slow.set("torch_gpu_clock_limit_hertz", 2e9, hw_id="GPU-a", torch_gpu_clock_domain="sm")
+    summary = "runs on a throttled GPU"
+    timeline = {5.5: {}, 6: {"TorchGPUThrottled": (summary, 0)}, 8: {"TorchGPUThrottled": (summary, 1, ", GPU-a")}}
+    check([Rank(0).finding("gpu_throttled"), slow], timeline)
+
+
+@pytest.mark.parametrize("error", ["ecc_uncorrected", "xid"])
+def test_new_gpu_errors_fire_but_not_old_or_corrected_ones(check, error):
+    rank = Rank().set("hw_errors_total", after(3, 8, 7), hw_id="GPU-a", error_type=error)
+    rank.set("hw_errors_total", lambda minute: minute, hw_id="GPU-a", error_type="ecc_corrected")
+    summary = "runs on a GPU that reported an uncorrected ECC error or an XID"
+    check([rank], {2: {}, 3: {"TorchGPUError": (summary, 0, f", GPU-a, {error}")}, 19: {}})
+
+
+def test_a_clean_end_clears_everything_at_once(check):
+    rank = Rank(end=12, last="finished").set("torch_oom_risk_ratio", 0.9, **DEVICE)
+    rank.set("torch_oom_errors_total", after(11, 1)).finding("recompiles")
+    rank.set("hw_errors_total", after(11, 1), hw_id="GPU-a", error_type="xid")
+    before = risk(0.9) | {
+        "TorchOOMHappened": ("ran out of memory", 0),
+        "TorchRecompiles": ("keeps recompiling", 0),
+        "TorchGPUError": ("runs on a GPU that reported an uncorrected ECC error or an XID", 0, ", GPU-a, xid"),
+    }
+    check([rank], {11.75: before, 12: {}, 16: {}, 26: {}, 43: {}})
+
+
+def test_the_collector_is_down_when_none_answers(check):
+    up = [
+        {"series": 'up{job="torchvitals-collector", instance="a"}', "values": "0x40"},
+        {"series": 'up{job="torchvitals-collector", instance="b"}', "values": "1x15 0x24"},
+    ]
+    check([], {3: {}, 5: {"TorchCollectorDown": ("No Collector answers, so no job is being watched",)}}, inputs=up)
