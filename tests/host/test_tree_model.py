@@ -71,7 +71,7 @@ class Kernel:
 
 @pytest.mark.parametrize("racing", [False, True])
 def test_cpu_never_falls_never_runs_ahead_and_ends_exact(racing):
-    for seed in range(200):
+    for seed in (*range(200), 1832):
         kernel = Kernel(seed)
         for _ in range(100):
             kernel.act()

@@ -65,6 +65,7 @@ class ProcessTree:
         # A parent's reaped time jumps by a child's whole life, most of which is counted already or predates us.
         self._owed_seconds = 0.0
         self._owed_before_seconds = 0.0
+        self._debtors: set[int] = set()
         self._whole_life = whole_life
         stat = self._source.stat(root)
         if stat is None:
@@ -110,13 +111,17 @@ class ProcessTree:
         # Parents are read first. A child that is reaped between the two readings is then missing from both, and its
         # time arrives with the next refresh; in the other order it would be in both.
         reaped_seconds = 0.0
-        known = set(self._tracked)
+        known, debtors, self._debtors = set(self._tracked), self._debtors, set()
         for pid, tracked in list(self._tracked.items()):
             before, stat = tracked.stat, self._source.stat(pid)
             if stat is None or stat.started != before.started:
                 del self._tracked[pid]
                 self._memory.remove(pid)
+                if pid in debtors:  # what it was about to pay passes to its own parent
+                    self._owed_seconds += self._owed_before_seconds
+                    self._owed_before_seconds = 0.0
                 if before.parent in known:
+                    self._debtors.add(before.parent)
                     seconds = before.cpu_seconds + before.reaped_cpu_seconds
                     # A foreign child that did any work brings the time of descendants that we never saw.
                     self._owed_seconds += math.inf if tracked.foreign and seconds else seconds
