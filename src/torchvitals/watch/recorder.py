@@ -1,0 +1,91 @@
+"""Send a watched tree's samples where the distro's data goes, with the host's OOM risk."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from torchvitals import guard, names
+from torchvitals.distro import sinks  # noqa: F401 (imported now, so that the run's clock does not include it)
+from torchvitals.distro.outlet import Outlet
+from torchvitals.live.host_risk import HostRisk
+from torchvitals.records import Finding, Point, Process, Snapshot, Value
+from torchvitals.sensors.host import HostSensor
+from torchvitals.signals.findings import finding_event
+from torchvitals.watch.points import MemberSeries, tree_points
+from torchvitals.watch.sampler import Sample
+
+_KINDS = ("oom_risk", "memory_leak", "oom")
+_MOST_SNAPSHOTS = 600
+
+
+class Recorder:
+    def __init__(self, name: str, attributes: Mapping[str, Value], host: HostSensor) -> None:
+        self._outlet = Outlet.open(name, attributes)
+        self._host = host
+        self._risk = HostRisk(host)
+        self._kills_before = host.oom_kills()
+        self._members = MemberSeries()
+        self._stride = 1
+        self._count = 0
+        self._active: set[tuple[str, str | None, str]] = set()
+        self.history = Process({**attributes, "service.name": name}, time.time(), [])
+        self.findings: dict[tuple[str, str | None], Finding] = {}  # those that held at the end, or just before
+
+    @property
+    def folder(self) -> Path | None:
+        return self._outlet.folder
+
+    def add(self, sample: Sample, state: str = "running") -> None:
+        snapshot = Snapshot(sample.time)
+        for point in (*tree_points(sample), *self._members.points(sample)):
+            snapshot.add(point)
+        self._remember(snapshot, sample, last=state != "running")
+        guard.attempt("OOM risk", self._assess, snapshot, state)
+        for known in names.STATES:
+            snapshot.add(Point(names.RUN_STATE, int(known == state), {names.STATE: known}))
+        guard.attempt("export", self._outlet.publish, snapshot)
+
+    def close(self) -> None:
+        self._outlet.close()
+
+    def _remember(self, snapshot: Snapshot, sample: Sample, last: bool) -> None:
+        snapshots = self.history.snapshots
+        if not snapshots:
+            self.history.start = sample.time - sample.seconds
+        if last or self._count % self._stride == 0:
+            if len(snapshots) >= _MOST_SNAPSHOTS:
+                del snapshots[1::2]
+                self._stride *= 2
+            snapshots.append(snapshot)
+        self._count += 1
+
+    def _assess(self, snapshot: Snapshot, state: str) -> None:
+        self._risk.tick(time.perf_counter())
+        for point in self._risk.points():
+            snapshot.add(point)
+        findings = list(self._risk.findings(self.history))
+        if state == "failed" and (killed := self._oom_kill()):
+            findings.append(killed)
+        if state == "running":
+            self.findings.clear()
+        for finding in findings:
+            self.findings[finding.kind, finding.cause] = finding
+            if (finding.kind, finding.cause, finding.severity) not in self._active:
+                self._outlet.emit(finding_event(finding, snapshot.time))
+        self._active = {(finding.kind, finding.cause, finding.severity) for finding in findings}
+        alarming = {finding.kind for finding in findings if finding.severity != "info"}
+        for kind in _KINDS:
+            snapshot.add(Point(names.FINDING_ACTIVE, int(kind in alarming), {names.FINDING_KIND: kind}))
+
+    def _oom_kill(self) -> Finding | None:
+        kills = self._host.oom_kills()
+        if kills is None or self._kills_before is None or kills <= self._kills_before:
+            return None
+        return Finding(
+            "oom",
+            "critical",
+            "The command failed, and the kernel killed a process in its cgroup for lack of host memory.",
+            "Raise the memory limit, or run fewer processes at once.",
+            evidence=(f"the cgroup's count of OOM kills rose by {kills - self._kills_before}",),
+            cause="host",
+        )

@@ -1,0 +1,134 @@
+"""One use of `torchvitals watch`: its outputs are opened first, so that a bad path is reported before anything runs."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from torchvitals import guard, names
+from torchvitals.errors import TorchVitalsError
+from torchvitals.records import Finding
+from torchvitals.sensors.host import HostSensor
+from torchvitals.sensors.pace import Budget
+from torchvitals.sensors.tree import ProcessTree
+from torchvitals.watch.points import machine_attributes
+from torchvitals.watch.recorder import Recorder
+from torchvitals.watch.sampler import Listener, Measurement, Sampler
+from torchvitals.watch.tsv import TsvFiles
+
+_CENSUS_SHARE = 0.005
+_CENSUS_BURST_SECONDS = 0.1
+_ALIVE_CHECK_SECONDS = 0.25
+
+
+class Options(NamedTuple):
+    interval: float
+    tsv_prefix: str | None
+    plots: Sequence[Path]
+
+
+@dataclass
+class Outcome:
+    status: int  # the command's; negative for a signal
+    used: Measurement = field(default_factory=Measurement)
+    gpu_totals_because: str | None = None
+    findings: Sequence[Finding] = ()
+    folder: Path | None = None
+
+
+class _Session:
+    def __init__(self, name: str, pid: int | None, options: Options) -> None:
+        self._plots = options.plots
+        self._sampler = Sampler(options.interval)
+        host = HostSensor(pid)
+        machine, nvml = host.machine(), self._sampler.nvml
+        self._listeners: list[tuple[str, Listener]] = []
+        if options.tsv_prefix is not None:
+            self._listeners.append(("--tsv", TsvFiles(options.tsv_prefix, machine, nvml).add))
+        attributes = {names.WATCH: "pid" if pid else "command", **machine_attributes(machine, nvml)}
+        self._recorder = guard.attempt("recording", Recorder, name, attributes, host)
+        if self._recorder:
+            self._listeners.append(("recording", self._recorder.add))
+
+    def start(self, tree: ProcessTree) -> None:
+        self._sampler.start(tree, self._listeners)
+
+    def finish(self, status: int, peak_rss_bytes: int = 0) -> Outcome:
+        outcome = Outcome(status)
+        if last := self._sampler.stop():
+            peak_bytes = max(last.tree.peak_memory_bytes, peak_rss_bytes)
+            last = last._replace(tree=last.tree._replace(peak_memory_bytes=peak_bytes))
+            outcome.used, outcome.gpu_totals_because = Measurement.up_to(last), last.gpu_totals_because
+        if recorder := self._recorder:
+            if last:
+                guard.attempt("recording", recorder.add, last, "failed" if status else "finished")
+            guard.attempt("closing the run", recorder.close)
+            outcome.findings, outcome.folder = list(recorder.findings.values()), recorder.folder
+            for path in self._plots:
+                guard.attempt(f"--plot {path}", _plot, recorder, path)
+        return outcome
+
+
+def _plot(recorder: Recorder, path: Path) -> None:
+    from torchvitals.watch.plot import save_plot
+
+    save_plot(recorder.history, path)
+
+
+def watch_command(argv: Sequence[str], options: Options) -> Outcome:
+    if os.name != "posix":
+        raise TorchVitalsError("on Windows, start the command yourself and give its --pid")
+    from torchvitals.watch.command import Command
+
+    command = Command(argv)
+    session = _Session(os.path.basename(argv[0]), None, options)
+    census = Budget(_CENSUS_SHARE, _CENSUS_BURST_SECONDS)
+    tree = ProcessTree(os.getpid(), census, count_root=False, is_foreign=command.is_ours)
+    command.start()
+    session.start(tree)
+    status = command.wait()
+    return session.finish(status, command.peak_rss_bytes)
+
+
+def watch_pid(pid: int, options: Options, duration: float) -> Outcome:
+    """Until the process ends, `duration` passes or we are told to stop. The process is never signalled."""
+    name = _name_of(pid)
+    stops: list[int] = []
+    for signal_name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, signal_name, None)
+        if number and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: stops.append(number))
+    session = _Session(name, pid, options)
+    try:
+        tree = ProcessTree(pid, Budget(_CENSUS_SHARE, _CENSUS_BURST_SECONDS), is_foreign=os.getpid().__eq__)
+    except ProcessLookupError:
+        raise TorchVitalsError(f"process {pid} has ended") from None
+    session.start(tree)
+    deadline = time.monotonic() + duration
+    while not stops and tree.root_alive() and (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(left, _ALIVE_CHECK_SECONDS))
+    return session.finish(0)
+
+
+def _name_of(pid: int) -> str:
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            raise psutil.ZombieProcess(pid)
+        if sys.platform == "linux":  # opening is what the kernel checks; reading would walk the page tables
+            open(f"/proc/{pid}/smaps", "rb").close()
+        else:
+            process.memory_info()
+        return process.name()
+    except psutil.ZombieProcess:
+        raise TorchVitalsError(f"process {pid} has ended") from None
+    except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError, OverflowError):
+        raise TorchVitalsError(f"there is no process {pid} (a container has process ids of its own)") from None
+    except (psutil.AccessDenied, PermissionError):
+        raise TorchVitalsError(f"process {pid} is not ours to read: run this as its owner, or as root") from None
