@@ -7,6 +7,10 @@ class TorchVitalsError(Exception):
     exit_status = 2
 
 
+class NoRunError(TorchVitalsError):
+    """The path holds no run at all, as opposed to a damaged one."""
+
+
 class MissingExtraError(TorchVitalsError):
     def __init__(self, module: str | None) -> None:
         super().__init__(f"this needs {module}: install torchvitals with the extra, as in pip install '.[report]'")

@@ -11,12 +11,23 @@ RANK = "dl.rank"
 LOCAL_RANK = "dl.local_rank"
 WORLD_SIZE = "dl.world_size"
 
+# Resource attributes of `torchvitals watch`.
+WATCH = "torch.watch"  # "command" or "pid"
+HOST_CORES = "torch.host.cpu.count"
+HOST_CPU_LIMIT = "torch.host.cpu.limit"
+HOST_MEMORY = "torch.host.memory.size"
+HOST_MEMORY_LIMIT = "torch.host.memory.limit"
+GPU_NAMES = "torch.gpu.names"
+GPU_DRIVER = "hw.driver_version"
+CUDA_VERSION = "torch.gpu.cuda.version"
+
 # Attributes of metrics, spans and events.
 MODE = "torch.mode"
 PHASE = "torch.phase"
 STATE = "torch.run.state"
 STEP_NUMBER = "torch.step.number"
 STEP_KEPT = "torch.step.kept"
+STEP_DEVICE_TIME = "torch.step.device_time"
 BATCH_SIZE = "torch.batch.size"
 INPUT_SHAPES = "torch.input.shapes"
 LEARNING_RATE = "torch.optimizer.learning_rate"
@@ -26,6 +37,9 @@ POOL = "torch.memory.pool"
 FINDING_KIND = "torch.finding.kind"
 FINDING_SEVERITY = "torch.finding.severity"
 RECOMPILE = "torch.compile.recompile"
+COMPILE_FUNCTION = "torch.compile.function"
+COMPILE_REASON = "torch.compile.reason"
+COMPILE_SECONDS = "torch.compile.seconds"
 WORKER_ID = "torch.loader.worker.id"
 CLOCK_DOMAIN = "torch.gpu.clock.domain"
 THROTTLE_REASON = "torch.gpu.throttle.reason"
@@ -36,6 +50,8 @@ GPU_TASK = "hw.gpu.task"
 DIRECTION = "network.io.direction"
 ERROR_TYPE = "error.type"
 CPU_MODE = "cpu.mode"
+PID = "process.pid"
+EXECUTABLE = "process.executable.name"
 
 # Attribute values.
 MODES = ("train", "eval")
@@ -172,6 +188,16 @@ PROCESS_CPU = _metric("process.cpu.time", "counter", "s", "CPU time of this proc
 PROCESS_MEMORY = _metric("process.memory.usage", "updowncounter", "By", "Resident memory of this process")
 PROCESS_THREADS = _metric("process.thread.count", "updowncounter", "{thread}", "Threads of this process")
 TREE_MEMORY = _metric("torch.tree.memory.usage", "gauge", "By", "Memory of the process and its descendants, shared pages counted once")
-TREE_MEMORY_PEAK = _metric("torch.tree.memory.peak", "gauge", "By", "The highest such reading")
+TREE_MEMORY_PEAK = _metric("torch.tree.memory.peak", "gauge", "By", "The most that it has been")
 TREE_CPU = _metric("torch.tree.cpu.time", "counter", "s", "CPU time of the process and its descendants, ended ones included")
+
+# Only from `torchvitals watch`. The GPU series are absent where NVML's PIDs are not ours.
+TREE_PROCESSES = _metric("torch.tree.processes", "gauge", "{process}", "Live processes in the tree")
+TREE_GPU_MEMORY = _metric("torch.tree.gpu.memory.usage", "gauge", "By", "Device memory that the tree holds", HW_ID)
+TREE_GPU_MEMORY_PEAK = _metric("torch.tree.gpu.memory.peak", "gauge", "By", "The highest sum of that over the devices")
+TREE_GPU_UTILIZATION = _metric("torch.tree.gpu.utilization", "gauge", "1", "Share of time in which a kernel of the tree ran", HW_ID)
+MEMBER_MEMORY = _metric("torch.tree.process.memory.usage", "gauge", "By", "Resident memory of one process of the tree, shared pages included", PID, EXECUTABLE)
+MEMBER_CPU = _metric("torch.tree.process.cpu.time", "counter", "s", "CPU time of one process since watching began", PID, EXECUTABLE)
+MEMBER_GPU_MEMORY = _metric("torch.tree.process.gpu.memory.usage", "gauge", "By", "Device memory that one process holds", PID, EXECUTABLE, HW_ID)
+MEMBER_GPU_UTILIZATION = _metric("torch.tree.process.gpu.utilization", "gauge", "1", "Share of time in which a kernel of one process ran", PID, EXECUTABLE, HW_ID)
 # fmt: on

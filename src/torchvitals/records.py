@@ -109,6 +109,8 @@ class Process:
     snapshots: list[Snapshot]  # oldest first, never empty, unevenly spaced; the last has the exact totals
     events: list[Event] = field(default_factory=list)
     alive: bool | None = True  # False: known to be gone; None: cannot tell from here
+    step_phases: dict[int, tuple[str, dict[str, float]]] = field(default_factory=dict)  # by number: why kept, phases
+    folder: Path | None = None
 
     @property
     def rank(self) -> int:

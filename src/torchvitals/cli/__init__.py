@@ -24,7 +24,7 @@ COMMANDS = {
     "replay": "send the telemetry that a run could not deliver",
     "doctor": "say what is hooked, what is measurable and whether the endpoint answers",
 }
-_REPORT_EXTRA = ("jinja2", "markupsafe", "matplotlib", "msgspec", "numpy", "polars")
+_REPORT_EXTRA = ("jinja2", "markupsafe", "matplotlib", "msgspec", "numpy")
 
 
 def _run(argv: Sequence[str]) -> int:

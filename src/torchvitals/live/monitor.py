@@ -22,7 +22,8 @@ class Activity(NamedTuple):
     idle_seconds: float  # since it last entered or left a hooked call
     thread_id: int
     input_shapes: tuple[tuple[int, ...], ...]  # of the step's latest forward
-    typical_step_seconds: float | None  # the median of recent train steps
+    typical_step_seconds: float | None  # of recent train steps
+    training: bool = True  # False while the process has only run inference
 
 
 class Job(Protocol):
@@ -32,6 +33,9 @@ class Job(Protocol):
 
     @property
     def rank(self) -> int: ...
+
+    @property
+    def run_id(self) -> str: ...
 
     def steps(self, mode: str = "train") -> int:
         """Steps completed so far."""
@@ -58,6 +62,9 @@ class Job(Protocol):
 
     def folder(self) -> Path | None:
         """The run folder, made if need be, for files such as captures. None if it cannot be written."""
+
+    def refresh(self) -> None:
+        """Tick, collect findings and export now, without waiting for it."""
 
     def wake(self) -> None:
         """A probe's `due` was brought forward from outside its own callbacks."""
@@ -95,4 +102,4 @@ class Monitor:
         """On the thread that raised: an exception left a hooked call, or ended the process. Once per exception."""
 
     def close(self) -> None:
-        """The session is over. Return promptly."""
+        """The session is ending, on the thread that ends it. `points` and `findings` are read once more."""

@@ -17,21 +17,34 @@ class Failure(NamedTuple):
 class Call:
     """One timed call into torch."""
 
-    __slots__ = ("end", "failure", "info", "label", "phase", "start")
+    __slots__ = ("end", "failure", "info", "label", "outer", "phase", "start")
 
-    def __init__(self, phase: int, label: str, start: float, info: Any = None) -> None:
+    def __init__(self, phase: int, label: str, start: float, info: Any = None, outer: "Call | None" = None) -> None:
         self.phase = phase
+        self.outer = outer  # the call that this one runs inside
         self.label = label  # a class or function name; may be empty
         self.start = start
         self.end = start
-        self.info = info  # data: batch size; forward: input shapes; optimizer: learning rate
+        self.info = info  # data: batch size; forward: input shapes; optimizer: (learning rate, skipped)
         self.failure: Failure | None = None
 
 
 class Step:
     """A closed step. It runs up to the start of the next, so it includes waits such as `loss.item()`."""
 
-    __slots__ = ("calls", "end", "failure", "mode", "number", "perturbed", "spans", "start")
+    __slots__ = (
+        "calls",
+        "device_seconds",
+        "end",
+        "failure",
+        "kept",
+        "mode",
+        "number",
+        "perturbed",
+        "samples",
+        "spans",
+        "start",
+    )
 
     def __init__(self, mode: str, number: int, start: float, end: float, calls: list[Call]) -> None:
         self.mode = mode
@@ -40,6 +53,9 @@ class Step:
         self.end = end
         self.calls = calls  # in order of starting; they nest by interval
         self.failure: Failure | None = None
+        self.device_seconds: list[float] | None = None  # by phase; a probe fills it in once the device is done
+        self.samples: int | None = None
+        self.kept = ""  # why the step gets spans
         self.perturbed = False  # set by a probe that slowed the step down: it is kept, and never counts as slow
         self.spans: list[Any] = []  # `records.Span` trees that a probe adds, each placed under the call that holds it
 

@@ -1,0 +1,33 @@
+"""The distro and the configurator that `opentelemetry-instrument` loads, in every Python process under it."""
+
+import os
+from typing import Any
+
+from opentelemetry.instrumentation.distro import BaseDistro
+
+from torchvitals.guard import attempt
+from torchvitals.settings import sdk_disabled
+
+
+class TorchVitalsDistro(BaseDistro):  # type: ignore[misc]
+    def _configure(self, **kwargs: Any) -> None:
+        # With another distro installed, the loader would pick the configurator by chance.
+        os.environ.setdefault("OTEL_PYTHON_CONFIGURATOR", "torchvitals")
+
+
+class TorchVitalsConfigurator:
+    """Sets the global providers, which other instrumentors and the script's own spans use too."""
+
+    def configure(self, **kwargs: Any) -> None:
+        if not sdk_disabled():
+            attempt("the SDK set-up", self._configure, kwargs)
+
+    def _configure(self, arguments: dict[str, Any]) -> None:
+        if os.environ.get("OTEL_CONFIG_FILE"):  # the file describes the whole SDK, so there is nothing to add
+            from opentelemetry.sdk._configuration import _OTelSDKConfigurator
+
+            _OTelSDKConfigurator().configure()
+            return
+        from torchvitals.distro.pipeline import Pipeline
+
+        Pipeline().install()

@@ -1,0 +1,133 @@
+"""Read the standard `OTEL_*` variables that say where data goes."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from opentelemetry.util.re import parse_env_headers
+
+from torchvitals.guard import say_once
+
+SIGNALS = ("traces", "metrics", "logs")
+PROTOCOLS = ("http/protobuf", "http/json", "grpc")
+_OTLP_EXPORTERS = {"otlp": None, "otlp_proto_http": "http/protobuf", "otlp_proto_grpc": "grpc"}
+
+Complain = Callable[[str], None]
+
+
+class Endpoint(NamedTuple):
+    signal: str
+    protocol: str
+    url: str
+    headers: dict[str, str]
+    timeout_seconds: float
+    compression: str
+    certificate: str | None
+    client_certificate: str | None
+    client_key: str | None
+
+    @property
+    def address(self) -> str:
+        """The server, fit to print: no password, path or query."""
+        scheme, _, rest = self.url.partition("://")
+        return f"{scheme}://{rest.partition('/')[0].partition('?')[0].rpartition('@')[2]}"
+
+
+class Destinations(NamedTuple):
+    endpoints: dict[str, Endpoint]  # by signal
+    exporters: dict[str, list[str]]  # by signal: the entry points of exporters other than OTLP
+    silenced: frozenset[str]  # signals whose exporter is "none"
+
+    @property
+    def wants_folder(self) -> bool:
+        return not self.endpoints and not any(self.exporters.values()) and len(self.silenced) < len(SIGNALS)
+
+    def describe(self) -> list[str]:
+        places = [f"{endpoint.address} ({endpoint.protocol})" for endpoint in self.endpoints.values()]
+        places += [f"the {name} exporter" for listed in self.exporters.values() for name in listed]
+        return list(dict.fromkeys(places))
+
+
+def from_environment(complain: Complain = say_once) -> Destinations:
+    listed = {
+        signal: [
+            name.strip() for name in os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").split(",") if name.strip()
+        ]
+        for signal in SIGNALS
+    }
+    any_otlp = any(name in _OTLP_EXPORTERS for chosen in listed.values() for name in chosen)
+    endpoints, exporters = {}, {}
+    for signal, chosen in listed.items():
+        if not chosen and (_option(signal, "ENDPOINT") or (any_otlp and not _any_endpoint())):
+            chosen = ["otlp"]
+        exporters[signal] = [name for name in chosen if name not in (*_OTLP_EXPORTERS, "none")]
+        for name in chosen:
+            if name in _OTLP_EXPORTERS and (endpoint := _endpoint(signal, _OTLP_EXPORTERS[name], complain)):
+                endpoints[signal] = endpoint
+    return Destinations(endpoints, exporters, frozenset(signal for signal in SIGNALS if listed[signal] == ["none"]))
+
+
+def number(variable: str, default: float, complain: Complain = say_once) -> float:
+    text = os.environ.get(variable, "").strip()
+    try:
+        if not text:
+            return default
+        if float(text) > 0:
+            return float(text)
+    except ValueError:
+        pass
+    complain(f"ignoring {variable}={text!r}: it must be a number above 0")
+    return default
+
+
+def _any_endpoint() -> bool:
+    return any(_option(signal, "ENDPOINT") for signal in SIGNALS)
+
+
+def _variable(signal: str, name: str) -> str:
+    specific = f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}"
+    return specific if os.environ.get(specific, "").strip() else f"OTEL_EXPORTER_OTLP_{name}"
+
+
+def _option(signal: str, name: str) -> str:
+    return os.environ.get(_variable(signal, name), "").strip()
+
+
+def _choice(signal: str, name: str, choices: tuple[str, ...], complain: Complain) -> str:
+    value = _option(signal, name).lower() or choices[0]
+    if value not in choices:
+        complain(f"ignoring {_variable(signal, name)}={value!r}: it must be one of {', '.join(choices)}")
+        return choices[0]
+    return value
+
+
+def _endpoint(signal: str, protocol: str | None, complain: Complain) -> Endpoint | None:
+    protocol = protocol or _choice(signal, "PROTOCOL", PROTOCOLS, complain)
+    variable = _variable(signal, "ENDPOINT")
+    url = _option(signal, "ENDPOINT") or f"http://localhost:{4317 if protocol == 'grpc' else 4318}"
+    if "://" not in url:
+        plain = protocol != "grpc" or _option(signal, "INSECURE").lower() == "true"
+        url = f"{'http' if plain else 'https'}://{url}"
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        complain(f"ignoring {variable}: it must be a URL such as http://collector:4318")
+        return None
+    if protocol != "grpc" and variable == "OTEL_EXPORTER_OTLP_ENDPOINT":
+        url = parts._replace(path=f"{parts.path.rstrip('/')}/v1/{signal}").geturl()
+    return Endpoint(
+        signal,
+        protocol,
+        url,
+        dict(parse_env_headers(_option(signal, "HEADERS"), liberal=True)),
+        # The specification says milliseconds and Python's exporters read seconds. No one means 100 s or more.
+        timeout / 1000 if (timeout := number(_variable(signal, "TIMEOUT"), 10, complain)) >= 100 else timeout,
+        _choice(signal, "COMPRESSION", ("none", "gzip", "deflate"), complain),
+        _option(signal, "CERTIFICATE") or None,
+        _option(signal, "CLIENT_CERTIFICATE") or None,
+        _option(signal, "CLIENT_KEY") or None,
+    )

@@ -1,0 +1,109 @@
+"""Time compilation, and compiled graphs that run outside any module call."""
+
+import os
+import sys
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+import torch
+
+from torchvitals.guard import attempt
+from torchvitals.hooks import dynamo, thread
+from torchvitals.hooks.module import graph_task_id
+from torchvitals.hooks.patch import Hook, Token, end_in_error
+from torchvitals.hooks.thread import local
+from torchvitals.timeline.steps import COMPILE, OPTIMIZER, OTHER, STARTUP
+
+
+class Compilation(NamedTuple):
+    key: str
+    function: str
+    recompile: bool
+    reason: str
+    seconds: float
+
+
+def install(hook: Hook) -> None:
+    def in_callbacks(module: Any) -> None:
+        # The methods that run the callbacks, because `torch._dynamo.reset()` removes registered ones.
+        hook.wrap(module.CompilationCallbackHandler, "run_start_callbacks", _begin_compile, _never)
+        hook.wrap(module.CompilationCallbackHandler, "run_end_callbacks", _end_compile, _never)
+
+    def in_output_graph(module: Any) -> None:
+        original = module.OutputGraph.install_global_unsafe
+
+        def install_global_unsafe(self: Any, name: str, value: Any) -> None:
+            if hook.on and name.startswith("__compiled_fn") and not self.export:
+                value = attempt(hook.name, hook.timed, value, _begin_graph, _end_graph) or value
+            original(self, name, value)
+
+        # Dynamo's generated code calls each finished graph through a global. A wrapper there is never traced.
+        hook.replace(module.OutputGraph, "install_global_unsafe", dynamo.transparent(install_global_unsafe))
+
+    hook.when_imported("torch._dynamo.callback", in_callbacks)
+    hook.when_imported("torch._dynamo.output_graph", in_output_graph)
+
+
+def compilations(unless_last: Container[str] = ()) -> list[Compilation]:
+    """Dynamo's own record of its latest compilations; nothing if the last one's key is in `unless_last`."""
+    records = getattr(sys.modules.get("torch._dynamo.utils"), "get_compilation_metrics", list)()
+    records = [record for record in records if getattr(record, "co_name", None)]
+    if not records or _key(records[-1]) in unless_last:
+        return []
+    return [
+        Compilation(
+            _key(record),
+            f"{record.co_name} ({os.path.basename(record.co_filename or '')}:{record.co_firstlineno})",
+            bool(record.cache_size or getattr(record, "recompile_reason", None)),
+            getattr(record, "recompile_reason", None) or "",
+            record.entire_frame_compile_time_s or 0.0,
+        )
+        for record in records
+    ]
+
+
+def _key(record: Any) -> str:
+    return f"{record.compile_id} {record.start_time}"
+
+
+def _never(token: Token, result: object, error: BaseException | None) -> None:
+    """The `end` of wrappers whose `begin` gives no token."""
+
+
+def _begin_compile(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    tracker = thread.tracker()
+    if tracker is not None and tracker.phase != COMPILE:
+        local.before_compile = local.inside
+        local.inside = True  # tracing calls modules, on fake tensors
+        tracker.enter(COMPILE, "")
+
+
+def _end_compile(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    tracker = local.tracker
+    if tracker is not None and tracker.current is not None and tracker.phase == COMPILE:
+        local.inside = local.before_compile
+        tracker.end_aside(tracker.current)
+
+
+def _begin_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
+    if local.inside or local.in_forward or graph_task_id() != -1:
+        return None
+    tracker = thread.tracker()
+    if tracker is None or tracker.phase not in (OTHER, STARTUP, OPTIMIZER):
+        return None
+    # Inside an optimizer, a graph is the update itself, unless gradients are on, as in Lightning's closure.
+    learning = torch.is_grad_enabled()
+    if tracker.phase == OPTIMIZER and not learning:
+        return None
+    call = tracker.begin_forward("compiled", (), None, 0, learning)
+    local.inside = True
+    return (tracker, call)
+
+
+def _end_graph(token: Token, result: object, error: BaseException | None) -> None:
+    local.inside = False
+    tracker, call = token
+    if error is None:
+        tracker.leave(call)
+    else:
+        end_in_error(tracker, call, error)

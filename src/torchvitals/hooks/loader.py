@@ -1,0 +1,104 @@
+"""Time `DataLoader` iteration. The job gets torch's own iterator, not a proxy."""
+
+from collections import UserDict
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data import dataloader
+
+from torchvitals.hooks import census, thread
+from torchvitals.hooks.patch import Hook, Token, end_in_error
+from torchvitals.hooks.thread import local
+from torchvitals.timeline.steps import DATA
+from torchvitals.timeline.tracker import Feed
+
+_Tensor = torch.Tensor
+
+
+class _Pass(NamedTuple):
+    feed: Feed
+    batch_size: int | None  # None if the sampler does not say
+    batched: bool
+
+
+def install(hook: Hook) -> None:
+    hook.wrap(dataloader.DataLoader, "__iter__", _begin_epoch, _end_epoch)
+    hook.wrap(dataloader._BaseDataLoaderIter, "__next__", _begin_fetch, _end_fetch)
+
+
+def workers() -> dict[int, int]:
+    """Worker id by PID."""
+    running = [iterator for iterator in census.iterators.alive() if not getattr(iterator, "_shutdown", True)]
+    return {w.pid: number for iterator in running for number, w in enumerate(getattr(iterator, "_workers", ()))}
+
+
+def _begin_epoch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
+    tracker = thread.tracker()
+    return None if tracker is None or tracker.phase == DATA else (tracker, tracker.begin_epoch())
+
+
+def _end_epoch(token: Token, iterator: object, error: BaseException | None) -> None:
+    tracker, call = token
+    if error is not None:
+        end_in_error(tracker, call, error)
+        return
+    tracker.leave(call)
+    if isinstance(iterator, dataloader._BaseDataLoaderIter):
+        _start_pass(iterator)  # persistent workers reuse their iterator
+
+
+def _start_pass(iterator: Any) -> _Pass:
+    size = getattr(getattr(iterator, "_index_sampler", None), "batch_size", None)
+    feed = Feed(getattr(iterator, "_num_workers", 0))
+    state = _Pass(feed, size if isinstance(size, int) else None, getattr(iterator, "_auto_collation", False))
+    census.iterators.add(iterator, state)
+    return state
+
+
+def _begin_fetch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
+    tracker = thread.tracker()
+    if tracker is None or tracker.phase == DATA:  # a dataset that reads from another loader
+        return None
+    state = census.iterators.facts.get(id(args[0])) or _start_pass(args[0])
+    token = (tracker, tracker.begin_fetch(), state, local.inside)
+    local.inside = True  # transforms are modules too
+    return token
+
+
+def _end_fetch(token: Token, batch: Any, error: BaseException | None) -> None:
+    tracker, call, state, local.inside = token
+    if error is None:
+        samples, tokens = _measure(batch, state)
+        tracker.end_fetch(call, state.feed, samples, tokens)
+    elif isinstance(error, StopIteration):
+        tracker.end_epoch(call, state.feed)
+    else:
+        end_in_error(tracker, call, error)
+
+
+def _measure(batch: Any, state: _Pass) -> tuple[int | None, int]:
+    """A batch's samples, None if unsure, and its tokens."""
+    tokens = 0
+    if type(batch) is not list:
+        if isinstance(batch, UserDict):  # as tokenizers return
+            batch = batch.data
+        if isinstance(batch, dict):
+            ids = batch.get("input_ids")
+            tokens = ids.numel() if type(ids) is _Tensor else 0
+            batch = list(batch.values())
+        elif not isinstance(batch, tuple):
+            batch = (batch,)
+    if not state.batched or not batch:
+        return None, tokens
+    if type(batch[0]) is dict:
+        return _measure(batch[0], state)
+    size = None
+    for item in batch[:8]:
+        if type(item) is _Tensor and not item.is_nested and (shape := item.shape):
+            if shape[0] == state.batch_size:
+                return shape[0], tokens
+            if size not in (None, shape[0]):
+                size = -1
+            size = size or shape[0]
+    # A short last batch counts if its tensors agree. A longer one has something else in its first dimension.
+    return (size if size and 0 < size <= (state.batch_size or size) else None), tokens

@@ -1,0 +1,26 @@
+"""Turn the findings that hold into events, when they change, and into `torch.finding.active`."""
+
+from collections.abc import Iterable, Iterator
+
+from torchvitals import names
+from torchvitals.records import Finding, Point
+
+_LABELS = {kind: {names.FINDING_KIND: kind} for kind in names.FINDING_KINDS}
+
+
+class ActiveFindings:
+    def __init__(self) -> None:
+        self._holding: dict[tuple[str, str | None, str], Finding] = {}
+
+    def update(self, findings: Iterable[Finding]) -> tuple[list[Finding], bool]:
+        """Returns those that are new, and whether anything changed."""
+        before = self._holding
+        self._holding = {(finding.kind, finding.cause, finding.severity): finding for finding in findings}
+        return [
+            finding for key, finding in self._holding.items() if key not in before
+        ], before.keys() != self._holding.keys()
+
+    def points(self, ended: bool) -> Iterator[Point]:
+        """A run that has ended cleanly has nothing left to act on."""
+        active = set() if ended else {kind for kind, _, severity in self._holding if severity != "info"}
+        return (Point(names.FINDING_ACTIVE, int(kind in active), labels) for kind, labels in _LABELS.items())

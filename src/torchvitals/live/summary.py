@@ -1,0 +1,38 @@
+"""The summary that rank 0 prints at exit."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from torchvitals.errors import TorchVitalsError
+from torchvitals.records import Process, Run
+
+MAX_RANKS = 16  # reading more would delay the exit
+WAIT_FOR_RANKS_SECONDS = 1.0
+
+
+def renderer() -> Callable[[Run], str]:
+    from torchvitals.report.terminal import render
+
+    return render
+
+
+def final_run(run_id: str, own: Process, folder: Path | None, world_size: int, deadline: float) -> Run:
+    """The run as `torchvitals report` will read it or, failing that, as this process remembers it."""
+    from torchvitals.runs.reader import read_run
+
+    deadline = min(deadline, time.monotonic() + WAIT_FOR_RANKS_SECONDS)
+    while folder is not None and world_size <= MAX_RANKS:
+        began = time.monotonic()
+        try:
+            run = read_run(folder)
+        except (TorchVitalsError, OSError):
+            break
+        latest = [process for process in run.processes if process.attempt == own.attempt]
+        if not any(process.rank == own.rank and process.last.state == own.last.state for process in latest):
+            break  # our own last lines could not be written
+        running = any(process.alive and process.last.state in ("starting", "running") for process in latest)
+        if not running or own.last.state == "failed" or 2 * time.monotonic() - began + 0.1 > deadline:
+            return run
+        time.sleep(0.1)
+    return Run(run_id, [own], folder)

@@ -1,0 +1,68 @@
+"""Between OTLP's protobuf messages and its JSON, which differs from protobuf's own: ids are hex and enums are numbers."""
+
+import base64
+import json
+import math
+from importlib import import_module
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.descriptor import FieldDescriptor as Field
+from google.protobuf.message import Message
+
+from torchvitals.runs.encode import Json
+
+_IDS = frozenset({"traceId", "spanId", "parentSpanId"})
+_WIDE = frozenset({Field.TYPE_INT64, Field.TYPE_UINT64, Field.TYPE_FIXED64, Field.TYPE_SFIXED64, Field.TYPE_SINT64})
+_SERVICES = {"traces": "trace", "metrics": "metrics", "logs": "logs"}
+
+
+def service(signal: str) -> tuple[Any, str]:
+    """The module that defines a signal's request, and the word that OTLP's names use for it."""
+    word = _SERVICES[signal]
+    return import_module(f"opentelemetry.proto.collector.{word}.v1.{word}_service_pb2"), word
+
+
+def new_request(signal: str) -> Any:
+    module, word = service(signal)
+    return getattr(module, f"Export{word.title()}ServiceRequest")()
+
+
+def to_json(message: Message) -> Json:
+    result = {}
+    for field, value in message.ListFields():
+        name, kind = field.json_name, field.type
+        if isinstance(value, (str, bytes, int, float, Message)):
+            result[name] = _scalar(name, kind, value)
+        else:
+            result[name] = [_scalar(name, kind, item) for item in value]
+    return result
+
+
+def _scalar(name: str, kind: int, value: Any) -> Any:
+    if kind == Field.TYPE_MESSAGE:
+        return to_json(value)
+    if kind in _WIDE:
+        return str(value)
+    if kind == Field.TYPE_BYTES:
+        return value.hex() if name in _IDS else base64.b64encode(value).decode()
+    if kind == Field.TYPE_DOUBLE and not math.isfinite(value):
+        return json.dumps(value)
+    return value
+
+
+def from_json(signal: str, request: Json) -> Message:
+    ready = _with_base64_ids(request)
+    message: Message = json_format.ParseDict(ready, new_request(signal), ignore_unknown_fields=True)
+    return message
+
+
+def _with_base64_ids(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_base64_ids(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: base64.b64encode(bytes.fromhex(item)).decode() if key in _IDS else _with_base64_ids(item)
+        for key, item in value.items()
+    }

@@ -1,0 +1,119 @@
+"""Read a run folder, finished or not, in bounded time and memory."""
+
+import heapq
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from torchvitals import names
+from torchvitals.errors import TorchVitalsError
+from torchvitals.records import Process, Run, Span
+from torchvitals.runs import decode, folder, thinning
+from torchvitals.runs.encode import Json
+from torchvitals.runs.segments import read_stream, segment_paths
+from torchvitals.signals.spans import phase_seconds
+
+T = TypeVar("T")
+
+MAX_SNAPSHOTS = 400  # of one process
+MAX_SNAPSHOTS_IN_ALL = 6400
+MIN_SNAPSHOTS = 16
+MAX_STEPS = 200
+MAX_DETAIL_EVENTS = 24
+
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError)
+
+
+def read_run(path: str | os.PathLike[str], max_snapshots: int = MAX_SNAPSHOTS_IN_ALL) -> Run:
+    """Read the run at `path`, or the newest one in it. Long runs are sampled evenly; totals stay exact."""
+    location, manifest = folder.find_run(Path(path))
+    run = Run(str(manifest.get("run_id", location.name)), [], location)
+    folders = folder.process_folders(location)
+    share = max(MIN_SNAPSHOTS, min(MAX_SNAPSHOTS, max_snapshots // max(1, len(folders))))
+    for process_folder in folders:
+        try:
+            process = _read_process(process_folder, share, len(folders) > 1, run)
+        except (OSError, *_DAMAGE) as error:
+            run.warnings.append(f"cannot read {process_folder.name}: {error}")
+            continue
+        if process is not None:
+            run.processes.append(process)
+    if not run.processes:
+        raise TorchVitalsError(
+            f"{location} holds no metrics: {run.warnings[0] if run.warnings else _why_empty(location)}"
+        )
+    run.processes.sort(key=lambda process: (process.attempt, process.rank))
+    return run
+
+
+def kept_steps(run: Run) -> Iterator[tuple[int, Span]]:
+    """Every step that has spans, with its rank."""
+    for process in run.processes:
+        for root in _steps(_lines(process.folder, "traces", run), run):
+            yield process.rank, root
+
+
+def slowest_steps(run: Run, count: int) -> list[tuple[int, Span]]:
+    """Slowest first, with their ranks. Steps that we slowed down ourselves are left out."""
+    candidates = (
+        (thinning.step_nanoseconds(line), process.rank, line)
+        for process in run.processes
+        for line in _lines(process.folder, "traces", run)
+        if b'"detail"' not in line
+    )
+    steps = [(rank, root) for _, rank, line in heapq.nlargest(count, candidates) for root in _steps([line], run)]
+    return sorted(steps, key=lambda step: -step[1].seconds)[:count]
+
+
+def _why_empty(location: Path) -> str:
+    if (location / "captures").exists() or (location / "snapshots").exists():
+        return "they went to an exporter; set OTEL_PYTHON_TORCH_RUN_DIR to keep a copy"
+    return "the job has not written any yet"
+
+
+def _read_process(location: Path, snapshots: int, with_steps: bool, run: Run) -> Process | None:
+    manifest = folder.read_json(location / folder.PROCESS_MANIFEST)
+    alive = folder.is_alive(manifest)  # first: a process that ends meanwhile must not look killed
+    lines = thinning.spread(list(_lines(location, "metrics", run)), snapshots)
+    by_time = {snapshot.time: snapshot for snapshot in _parsed(lines, decode.snapshot_of, run) if snapshot}
+    if not by_time:
+        return None
+    # In the order written: the system clock may have been set back, but the last line still has the totals.
+    process = Process(dict(manifest["resource"]), float(manifest["start"]), list(by_time.values()), folder=location)
+    process.alive = alive
+    lines = list(_lines(location, "logs", run))
+    details = [line for line in lines if f'"{names.DETAIL_EVENT}"'.encode() in line]
+    skipped = set(details) - set(details[:: -(-len(details) // MAX_DETAIL_EVENTS) or 1]) - set(details[-1:])
+    for events in _parsed((line for line in lines if line not in skipped), decode.events_of, run):
+        process.events += events
+    if with_steps:
+        lines = [
+            line for line in _lines(location, "traces", run) if b'"train_step"' in line and b'"detail"' not in line
+        ]
+        for root in _steps(lines[-min(snapshots, MAX_STEPS) :], run):
+            kept = str(root.attributes.get(names.STEP_KEPT))
+            process.step_phases[int(str(root.attributes[names.STEP_NUMBER]))] = (kept, phase_seconds(root))
+    return process
+
+
+def _lines(location: Path | None, stream: str, run: Run) -> Iterator[bytes]:
+    """A job that exports has no files of its own but the spool, which is then the best there is."""
+    if location is not None:
+        source = location if segment_paths(location, stream) else location / folder.SPOOL
+        yield from read_stream(source, stream, run.warnings.append)
+
+
+def _steps(lines: Iterable[bytes], run: Run) -> Iterator[Span]:
+    for roots in _parsed(lines, decode.span_trees_of, run):
+        yield from (root for root in roots if names.STEP_NUMBER in root.attributes and names.MODE in root.attributes)
+
+
+def _parsed(lines: Iterable[bytes], read: Callable[[Json], T], run: Run) -> Iterator[T]:
+    for line in lines:
+        try:
+            yield read(json.loads(line))
+        except _DAMAGE:
+            if (warning := "some lines are damaged and were left out") not in run.warnings:
+                run.warnings.append(warning)

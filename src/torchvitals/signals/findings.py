@@ -1,0 +1,40 @@
+"""Findings as `torch.finding` events, and back."""
+
+from torchvitals import names
+from torchvitals.records import Event, Finding, Severity, Value
+
+_ADVICE = "torch.finding.advice"
+_EVIDENCE = "torch.finding.evidence"
+_COST = "torch.finding.cost"
+_CAUSE = "torch.finding.cause"
+
+
+def finding_event(finding: Finding, time: float) -> Event:
+    attributes: dict[str, Value | None] = {
+        names.FINDING_KIND: finding.kind,
+        names.FINDING_SEVERITY: finding.severity,
+        _ADVICE: finding.advice,
+        _EVIDENCE: list(finding.evidence) or None,
+        _COST: finding.cost_seconds,
+        _CAUSE: finding.cause,
+        names.MODULE_PATH: finding.module,
+    }
+    known = {key: value for key, value in attributes.items() if value is not None}
+    return Event(names.FINDING_EVENT, time, finding.summary, known, finding.severity)
+
+
+def finding_from(event: Event, rank: int | None) -> Finding:
+    get = event.attributes.get
+    evidence, cost, module, cause = get(_EVIDENCE), get(_COST), get(names.MODULE_PATH), get(_CAUSE)
+    severities: dict[object, Severity] = {"info": "info", "warning": "warning", "critical": "critical"}
+    return Finding(
+        kind=str(get(names.FINDING_KIND, "")),
+        severity=severities.get(str(get(names.FINDING_SEVERITY)), event.severity),
+        summary=event.body,
+        advice=str(get(_ADVICE, "")),
+        evidence=tuple(map(str, evidence)) if isinstance(evidence, (list, tuple)) else (),
+        cost_seconds=float(cost) if isinstance(cost, (int, float)) else None,
+        rank=rank,
+        module=None if module is None else str(module),
+        cause=None if cause is None else str(cause),
+    )

@@ -1,0 +1,65 @@
+"""The training metrics, from the ledger's exact totals."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from torchvitals import names
+from torchvitals.records import Histogram, Point
+from torchvitals.timeline.ledger import Ledger
+
+_EMPTY = Histogram(0, 0.0, float("inf"), 0.0, (0,) * (len(names.STEP_BUCKETS) + 1))
+# A step is closed by what follows it. If nothing has for this long, its update is counted anyway.
+_PENDING_SECONDS = 1.0
+
+
+def with_durations(histogram: Histogram, durations: list[float]) -> Histogram:
+    ordered = sorted(durations)
+    edges = [0, *(bisect_right(ordered, bound) for bound in names.STEP_BUCKETS), len(ordered)]
+    return Histogram(
+        histogram.total + len(ordered),
+        histogram.seconds + sum(ordered),
+        min(histogram.shortest, ordered[0]),
+        max(histogram.longest, ordered[-1]),
+        tuple(count + edges[i + 1] - edges[i] for i, count in enumerate(histogram.buckets)),
+    )
+
+
+class TrainingMetrics:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.histograms: dict[str, Histogram] = {}
+        self.phase_seconds = [0.0] * len(names.PHASES)
+        self._train_steps = 0
+
+    def update(self, now: float) -> dict[str, list[float]]:
+        """Take in what the ledger has gathered. Returns the new step durations by mode."""
+        # A reading can catch the training thread between two lines, and a counter must never fall.
+        self.phase_seconds = list(map(max, self.phase_seconds, self.ledger.phase_seconds(now)))
+        fresh = {}
+        for mode, totals in self.ledger.totals.items():
+            if durations := [totals.durations.popleft() for _ in range(len(totals.durations))]:
+                self.histograms[mode] = with_durations(self.histograms.get(mode, _EMPTY), durations)
+                fresh[mode] = durations
+        return fresh
+
+    def points(self, now: float, state: str) -> Iterator[Point]:
+        ledger, lead = self.ledger, self.ledger.lead
+        steps = ledger.totals["train"].steps
+        pending = lead is not None and lead.awaits_close and now - lead.active_at > _PENDING_SECONDS
+        self._train_steps = max(self._train_steps, steps + pending)
+        for mode, totals in ledger.totals.items():
+            attributes = {names.MODE: mode}
+            yield Point(names.STEPS, self._train_steps if mode == "train" else totals.steps, attributes)
+            if totals.samples:
+                yield Point(names.SAMPLES, totals.samples, attributes)
+            if totals.tokens:
+                yield Point(names.TOKENS, totals.tokens, attributes)
+        for phase, seconds in zip(names.PHASES, self.phase_seconds, strict=True):
+            yield Point(names.PHASE_TIME, seconds, {names.PHASE: phase})
+        yield Point(names.USEFUL_TIME, ledger.useful_seconds)
+        yield Point(names.CHECKPOINTS, ledger.checkpoints)
+        yield Point(names.STEP_AGE, max(0.0, now - (ledger.last_step_end or ledger.start)))
+        if ledger.loader_workers is not None:
+            yield Point(names.LOADER_WORKERS, ledger.loader_workers)
+        for name in names.STATES:
+            yield Point(names.RUN_STATE, int(name == state), {names.STATE: name})

@@ -1,0 +1,65 @@
+"""One thread's exclusive time by phase."""
+
+import threading
+from collections.abc import Sequence
+
+from torchvitals.guard import attempt
+from torchvitals.names import PHASES
+from torchvitals.timeline.ledger import Ledger
+from torchvitals.timeline.steps import GC, OTHER, STARTUP, Call, StepProbe
+
+MAX_CALLS = 256  # recorded in one step; the time of the rest still counts
+
+
+class PhaseClock:
+    """Calls nest, and each instant goes to the innermost. So the phases add up to the wall clock."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.clock = ledger.clock
+        self.thread_id = threading.get_ident()
+        self.thread = threading.current_thread()
+        self.seconds = [0.0] * len(PHASES)
+        self.resting = STARTUP if ledger.lead is None or ledger.lead.resting == STARTUP else OTHER
+        self.phase = self.resting
+        self.since = ledger.start
+        self.active_at = self.clock()
+        self.current: Call | None = None
+        self.calls: list[Call] = []
+        self.following: Sequence[StepProbe] = ()
+
+    def phase_seconds(self, now: float) -> list[float]:
+        seconds, phase, since = self.seconds[:], self.phase, self.since
+        seconds[phase] += now - since
+        return seconds
+
+    def enter(self, phase: int, label: str, info: object = None) -> Call:
+        now, old = self.clock(), self.phase
+        self.seconds[old] += now - self.since
+        self.since = self.active_at = now
+        self.phase = phase
+        call = self.current = Call(phase, label, now, info, self.current)
+        if len(self.calls) < MAX_CALLS:
+            self.calls.append(call)
+        if self.following:
+            self._tell_probes(old, phase, now)
+        return call
+
+    def leave(self, call: Call) -> None:
+        now, old, outer = self.clock(), self.phase, call.outer
+        self.seconds[old] += now - self.since
+        self.since = self.active_at = call.end = now
+        self.current = outer
+        self.phase = self.resting if outer is None else outer.phase
+        if self.following:
+            self._tell_probes(old, self.phase, now)
+
+    def pause_for_gc(self, seconds: float) -> None:
+        """A collection can interrupt any line, these included, so it shifts the clock and leaves the calls alone."""
+        self.seconds[GC] += seconds
+        self.since += seconds
+
+    def _tell_probes(self, old: int, new: int, now: float) -> None:
+        if old != new:
+            for probe in self.following:
+                attempt(probe.name, probe.switch, old, new, now)

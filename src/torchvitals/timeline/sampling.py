@@ -1,0 +1,70 @@
+"""Choose the steps that get spans. The choice needs no random generator, so ranks agree without talking."""
+
+FIRST_STEPS = 10
+EARLY_STEPS = 6  # about this many more are kept each time the run grows by a factor of e, so a short run has a sample
+ROUTINE_RANKS = 8
+
+# What building and encoding one span costs, and the share of the job's time that each kind of kept step may take.
+# The cost is a constant, not a measurement, so that ranks with the same step time come to the same rate.
+SPAN_SECONDS = 0.000_25
+ROUTINE_SHARE = 0.000_5
+SLOW_SHARE = 0.000_3
+SLOW_BURST_SECONDS = 0.05
+
+_MASK = (1 << 64) - 1
+
+
+def chosen(number: int, rate: float) -> bool:
+    """Whether a step is in the sample. Hashing keeps the sample from locking onto the job's own periods."""
+    x = number * 0x9E3779B97F4A7C15 & _MASK
+    return (x ^ x >> 32) * 0xD6E8FEB86659FD93 & _MASK < rate * _MASK
+
+
+def exports_routine_steps(rank: int, world_size: int) -> bool:
+    """True for at most eight ranks, spread over the job."""
+    return rank % max(1, -(-world_size // ROUTINE_RANKS)) == 0
+
+
+class Sampler:
+    """Judges the steps of one mode as they close, so that the rest are freed before the garbage collector sees them."""
+
+    def __init__(self, keep_all: bool) -> None:
+        self.keep_all = keep_all
+        self.seen = 0
+        self.typical_seconds = 0.0
+        self._spread_seconds = 0.0
+        self._worst_seconds = 0.0
+        self._credit_seconds = SLOW_BURST_SECONDS
+        self._credited_at = 0.0
+
+    def judge(self, number: int, seconds: float, spans: int, now: float, notable: bool = False) -> str | None:
+        """Why the step is kept, or None. `notable` steps hold something rare, such as a checkpoint."""
+        self.seen += 1
+        typical = self.typical_seconds
+        if self.seen <= FIRST_STEPS:
+            self.typical_seconds = min(typical or seconds, seconds)  # the first steps include warm-up
+            return "first"
+        limit = 1.5 * typical + 4 * self._spread_seconds + 0.002
+        error = (seconds if seconds < limit else limit) - typical
+        self.typical_seconds += error / 16
+        self._spread_seconds += (abs(error) - self._spread_seconds) / 16
+        if (seconds > limit or notable) and self.affords(seconds, spans, now):
+            return "slow" if seconds > limit else "event"
+        rate = typical * ROUTINE_SHARE / (spans * SPAN_SECONDS)
+        if self.keep_all or chosen(number, rate + EARLY_STEPS / self.seen):
+            return "routine"
+        return None
+
+    def affords(self, seconds: float, spans: int, now: float) -> bool:
+        """Spend from the budget for slow steps. A step much worse than any before is kept even when it is spent."""
+        earned = max(0.0, now - self._credited_at) * SLOW_SHARE
+        self._credit_seconds = min(SLOW_BURST_SECONDS, self._credit_seconds + earned)
+        self._credited_at = now
+        cost = spans * SPAN_SECONDS
+        # Jitter may not use the second half of the budget, which is saved for steps that stand out.
+        reserve = 0 if seconds > 3 * self.typical_seconds + 0.02 else SLOW_BURST_SECONDS / 2
+        if self._credit_seconds > reserve or seconds > 1.5 * self._worst_seconds or self.keep_all:
+            self._credit_seconds = max(-SLOW_BURST_SECONDS, self._credit_seconds - cost)
+            self._worst_seconds = max(self._worst_seconds, seconds)
+            return True
+        return False
