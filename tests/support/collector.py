@@ -1,0 +1,129 @@
+"""An OTLP receiver for tests, on a free loopback port, over HTTP or gRPC. It can be told to misbehave."""
+
+import gzip
+import json
+import threading
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from torchvitals.runs import decode, protobuf
+
+SIGNALS = ("traces", "metrics", "logs")
+
+
+class Collector:
+    """Set `answer` to an HTTP status, or to "hang". `stop` and `start` keep the port."""
+
+    def __init__(self, protocol="http/protobuf"):
+        self.protocol, self.port, self.answer = protocol, 0, 200
+        self.requests = {signal: [] for signal in SIGNALS}  # those taken, as OTLP JSON
+        self.headers = []  # of every attempt
+        self._server = None
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *details):
+        self.stop()
+
+    @property
+    def env(self):
+        url = f"http://127.0.0.1:{self.port}"
+        return {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_EXPORTER_OTLP_PROTOCOL": self.protocol}
+
+    def start(self):
+        self._stopped = threading.Event()
+        self._server = self._serve_grpc() if self.protocol == "grpc" else self._serve_http()
+        return self
+
+    def stop(self):
+        server, self._server = self._server, None
+        if server is not None:
+            self._stopped.set()
+            if self.protocol == "grpc":
+                server.stop(0).wait()
+            else:
+                server.shutdown()
+                server.server_close()
+
+    def resources(self, signal="metrics"):
+        """The distinct resources that have sent `signal`."""
+        found = [decode.attributes_of(group["resource"]) for group in self._groups(signal)]
+        return list({json.dumps(resource, sort_keys=True): resource for resource in found}.values())
+
+    def spans(self):
+        """Every span of every scope as OTLP JSON, with `attributes` and `resource` as plain dictionaries."""
+        return [
+            span | {"attributes": decode.attributes_of(span), "resource": decode.attributes_of(group["resource"])}
+            for group in self._groups("traces")
+            for scope in group["scopeSpans"]
+            for span in scope["spans"]
+        ]
+
+    def snapshots(self, rank=0):
+        groups = [g for g in self._groups("metrics") if decode.attributes_of(g["resource"]).get("dl.rank") == rank]
+        return list(filter(None, (decode.snapshot_of({"resourceMetrics": [group]}) for group in groups)))
+
+    def events(self):
+        return [event for request in list(self.requests["logs"]) for event in decode.events_of(request)]
+
+    def _groups(self, signal):
+        return [group for request in list(self.requests[signal]) for groups in request.values() for group in groups]
+
+    def _receive(self, signal, body, headers):
+        self.headers.append({name.lower(): value for name, value in headers})
+        answer = self.answer
+        if answer == "hang":
+            self._stopped.wait(120)
+            return 503
+        if answer == 200:
+            if self.protocol == "http/json":
+                message = protobuf.from_json(signal, json.loads(body))
+            else:
+                message = protobuf.new_request(signal).FromString(body)
+            self.requests[signal].append(protobuf.to_json(message))
+        return answer
+
+    def _serve_http(self):
+        receive = self._receive
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = self.rfile.read(int(self.headers["Content-Length"]))
+                body = {"gzip": gzip.decompress, "deflate": zlib.decompress}.get(
+                    self.headers["Content-Encoding"], bytes
+                )(body)
+                signal = self.path.removeprefix("/v1/")
+                self.send_response(receive(signal, body, self.headers.items()) if signal in SIGNALS else 404)
+                self.send_header("Content-Length", "0")
+                self.end_headers()
+
+            def log_message(self, *arguments):
+                pass
+
+        server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        server.handle_error = lambda *arguments: None  # a job that stops waiting breaks the pipe
+        self.port = server.server_port
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        return server
+
+    def _serve_grpc(self):
+        import grpc
+
+        codes = {429: grpc.StatusCode.RESOURCE_EXHAUSTED, 401: grpc.StatusCode.UNAUTHENTICATED}
+        server = grpc.server(ThreadPoolExecutor(8))
+        for signal in SIGNALS:
+
+            def export(body, context, signal=signal):
+                if (status := self._receive(signal, body, context.invocation_metadata())) != 200:
+                    context.abort(codes.get(status, grpc.StatusCode.UNAVAILABLE), "told to refuse")
+                return b""
+
+            word = protobuf.service(signal)[1]
+            name = f"opentelemetry.proto.collector.{word}.v1.{word.title()}Service"
+            methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
+            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
+        self.port = server.add_insecure_port(f"127.0.0.1:{self.port}")
+        server.start()
+        return server
