@@ -7,6 +7,8 @@ from collections import Counter
 from torchvitals import names
 from torchvitals.diagnosis import modules
 from torchvitals.records import Event, Histogram, Point, Process, Run, Snapshot
+from torchvitals.runs import encode
+from torchvitals.runs.writer import RunWriter
 
 START = 1_800_000_000.0
 GIB = 2**30
@@ -157,3 +159,38 @@ def watched(seconds=30, own_gpu_figures=True):
         snapshots.append(shot)
     resource = {"service.name": "sh", names.WATCH: "command", names.HOST_CPU_LIMIT: 4.0, names.HOST_MEMORY: 8 * GIB}
     return run(Process(resource, START, snapshots))
+
+
+def write(process, root, steps=()):
+    """Put a process in a run folder under `root`, with `steps` from `step_request`, and return the run's folder."""
+    writer = RunWriter(root, "made", process.resource, process.start)
+    for snapshot in process.snapshots:
+        writer.write_snapshot(snapshot)
+    for event in process.events:
+        record = {
+            "timeUnixNano": str(int(event.time * 1e9)),
+            "eventName": event.name,
+            "body": encode.any_value(event.body),
+            "attributes": encode.key_values(event.attributes),
+        }
+        writer.write("logs", {"resourceLogs": [{"scopeLogs": [{"scope": encode.SCOPE, "logRecords": [record]}]}]})
+    for request in steps:
+        writer.write("traces", request)
+    return writer.run_folder
+
+
+def step_request(number, start, phases, kept="routine", label=""):
+    """The spans of one train step whose `phases` follow one another."""
+
+    def span(index, name, begin, end, attributes):
+        times = {"startTimeUnixNano": str(int(begin * 1e9)), "endTimeUnixNano": str(int(end * 1e9))}
+        ids = {"traceId": f"{number:032x}", "spanId": f"{index:016x}", "parentSpanId": f"{1:016x}" * (index > 1)}
+        return {**ids, "name": name, **times, "attributes": encode.key_values(attributes)}
+
+    spans, now = [], start
+    for index, (phase, seconds) in enumerate(phases.items(), 2):
+        spans.append(span(index, f"{phase} {label}".strip(), now, now + seconds, {names.PHASE: phase}))
+        now += seconds
+    root = {names.STEP_NUMBER: number, names.MODE: "train", names.STEP_KEPT: kept}
+    spans.append(span(1, "train_step", start, now, root))
+    return {"resourceSpans": [{"scopeSpans": [{"scope": encode.SCOPE, "spans": spans}]}]}

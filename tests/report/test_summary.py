@@ -20,7 +20,7 @@ def document(run):
 
 def test_the_fixed_keys():
     events = [made.detail({"": (0.01, 0.02, 0), "head": (0.003, 0.004, 512)})]
-    found = document(made.run(made.process({**made.STEP, "data": 0.101}, events=events, extra=made.gpu(0))))
+    found = document(made.run(made.process({**made.STEP, "data": 0.101}, events=events, extra=made.host(3 * GIB))))
     assert found["steps"] == {"train": 400, "eval": 0}
     assert found["wall_seconds"] == pytest.approx(82)
     assert found["phases"]["data"] == pytest.approx(40.4)
@@ -30,7 +30,7 @@ def test_the_fixed_keys():
     head = {"path": "head", "forward_self_seconds": 0.003, "backward_self_seconds": 0.004, "saved_bytes": 512}
     assert found["modules"][1].items() >= head.items()
     assert found["resources"]["peak_host_memory_bytes"] == 3 * GIB
-    assert found["resources"]["peak_device_memory_bytes"] == 36 * GIB
+    assert document(made.run(made.process(extra=made.gpu(0))))["resources"]["peak_device_memory_bytes"] == 36 * GIB
 
 
 def test_ranks_are_averaged_and_their_samples_added():
@@ -95,8 +95,8 @@ def test_the_first_line_is_the_verdict(state, alive, verdict):
 
 
 def test_evidence_and_the_next_step_come_before_the_figures():
-    text = terminal.render(made.run(made.process({**made.STEP, "data": 0.1}, extra=made.gpu(0))))
-    parts = ("WARNING", "input_bound", "\n  - ", "Cost: ", "Try: ", "Steps", "Throughput", "Peak memory", "\nbackward")
+    text = terminal.render(made.run(made.process({**made.STEP, "data": 0.1}, extra=made.host(GIB))))
+    parts = ("WARNING", "input_bound", "\n  - ", "Cost: ", "Try: ", "\nSteps", "Throughput", "Peak memory", "\nbackward")
     places = [text.index(part) for part in parts]
     assert places == sorted(places)
     assert text.isascii()

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from torchvitals.cli.output import show, show_json
-from torchvitals.errors import TorchVitalsError
+from torchvitals.errors import NoRunError, TorchVitalsError
 from torchvitals.profiles.files import holds_traces
 from torchvitals.records import Run
 from torchvitals.report import comparison_text
@@ -57,7 +57,7 @@ def _read(path: Path) -> Run | None:
     """None for traces."""
     try:
         return read_run(path)
-    except TorchVitalsError:
+    except NoRunError:
         if holds_traces(path):
             return None
         raise

@@ -113,12 +113,12 @@ def _side(run: Run, summary: Summary, mode: str) -> Side:
             modules.setdefault(cost.path, []).append(cost.self_seconds)
     ranks = latest_attempt(run)
     steady = spread(steady_snapshots(ranks[0], mode) if summary.training else ranks[0].snapshots, MOST_BLOCKS)
-    memory = {
+    memory: dict[str, Sequence[float | None]] = {
         "peak_host": [summary.resources.peak_host_memory_bytes],
         "peak_device": [summary.resources.peak_device_memory_bytes],
         "usual_host": [shot.value(names.TREE_MEMORY) for shot in steady],
         "usual_device": [shot.value(names.RESERVED) or shot.value(names.TREE_GPU_MEMORY) for shot in steady],
-        "activations": list(saved),
+        "activations": saved,
     }
     readings = {name: [float(value) for value in values if value is not None] for name, values in memory.items()}
     return Side(summary, blocks(ranks, mode), modules, readings)
