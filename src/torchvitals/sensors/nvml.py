@@ -126,10 +126,10 @@ class NvmlPoller:
         """The newest CUDA that the driver supports."""
         return self._version.values.get("cuda")
 
-    def follow(self, uuid: str) -> None:
+    def follow(self, uuid: str, reserved_bytes: Callable[[], int] | None = None) -> None:
         """Poll the device that CUDA calls `uuid`, which has no prefix."""
         if uuid not in self._searches:
-            task = self._searches[uuid] = _Task(partial(self._find, uuid), math.inf)
+            task = self._searches[uuid] = _Task(partial(self._find, uuid, reserved_bytes), math.inf)
             self._tasks.append(task)
             self._wake.set()
 
@@ -151,6 +151,10 @@ class NvmlPoller:
             else:
                 values.update(task.values)
         return Gpu(device.uuid, device.index, missing=missing, **values)
+
+    def within_reach(self, uuid: str) -> int | None:
+        """Free bytes plus `reserved_bytes`, as last read. Cheap enough for the training thread."""
+        return self._devices[uuid][0].within_reach if uuid in self._devices else None
 
     def why_not_found(self, uuid: str) -> str | None:
         return self.problem or self._searches[uuid].problem
@@ -184,8 +188,10 @@ class NvmlPoller:
         cuda = self._nvml.nvmlSystemGetCudaDriverVersion_v2()
         return {"driver": self._nvml.nvmlSystemGetDriverVersion(), "cuda": f"{cuda // 1000}.{cuda % 1000 // 10}"}
 
-    def _find(self, uuid: str) -> Values:
-        self._add(uuid, nvml_queries.device_with(self._nvml, uuid))
+    def _find(self, uuid: str, reserved_bytes: Callable[[], int] | None) -> Values:
+        device = nvml_queries.device_with(self._nvml, uuid)
+        device.reserved_bytes = reserved_bytes
+        self._add(uuid, device)
         return {}
 
     def _add(self, uuid: str, device: Device) -> None:

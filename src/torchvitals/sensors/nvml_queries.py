@@ -32,15 +32,21 @@ class Device:
         self._last_sample_us = 0
         self.uuid: str = nvml.nvmlDeviceGetUUID(handle)
         self.index: int = nvml.nvmlDeviceGetIndex(self._board)
+        self.reserved_bytes: Callable[[], int] | None = None
+        self.within_reach: int | None = None
 
     def name(self) -> Values:
         return {"name": self._nvml.nvmlDeviceGetName(self._handle)}
 
     def memory(self) -> Values:
+        before = self.reserved_bytes() if self.reserved_bytes else None
         try:  # version 1 counts the driver's own reserve as used
             memory = self._nvml.nvmlDeviceGetMemoryInfo(self._handle, version=self._nvml.nvmlMemory_v2)
         except self._nvml.NVMLError:
             memory = self._nvml.nvmlDeviceGetMemoryInfo(self._handle)
+        # The two figures add up only if the allocator took and returned nothing in between.
+        if self.reserved_bytes and before == self.reserved_bytes():
+            self.within_reach = memory.free + before
         return {"memory_total": memory.total, "memory_used": memory.used, "memory_free": memory.free}
 
     def utilization(self) -> Values:
@@ -152,7 +158,7 @@ class Query(NamedTuple):
         return self.ask.__name__
 
 
-MEMORY = Query(Device.memory, 0.5)
+MEMORY = Query(Device.memory, 0.25)
 PROCESS_UTILIZATION = Query(Device.process_utilization, 1)
 QUERIES = (
     MEMORY,
