@@ -32,8 +32,9 @@ class CallTree:
         self.call_of_device_op = find(calls.correlation, device_ops.correlation)
         self.operator_of_call, self.launcher_of_device_op = self._link()
         # A collective's range only labels its kernel: the time belongs to the operator around it.
-        rows = np.arange(len(operators))
-        credited = self.forest.inherited(np.where(self.is_collective & (self.forest.parent >= 0), -1, rows))
+        is_label = self.is_collective & ~lookup(self.is_annotation, self.forest.parent, True)
+        credited = np.where(is_label, self.forest.parent, np.arange(len(operators)))
+        credited[self.is_step] = -1
         self.operator_of_device_op: Ints = lookup(credited, self.launcher_of_device_op)
 
         parent, count = self.forest.parent, len(operators)

@@ -1,6 +1,7 @@
 """Find trace files, and unpack them a block at a time. Standard library only, so that any process may import it."""
 
 import codecs
+import contextlib
 import itertools
 import os
 import zlib
@@ -77,9 +78,13 @@ class Blocks:
                 if not packed.strip(b"\0"):
                     return
                 stream = zlib.decompressobj(_GZIP)  # a file may hold several streams, end to end
+            before = stream.copy()
             try:
                 block = stream.decompress(packed, BLOCK_BYTES)
             except zlib.error:
+                # A failed call gives nothing, so go over its input again byte by byte, up to the damage.
+                with contextlib.suppress(zlib.error):
+                    yield from (before.decompress(bytes([byte])) for byte in packed)
                 block = packed = b""
             if not (block or packed):
                 self.damaged = True
@@ -104,7 +109,9 @@ class Blocks:
 
 
 def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(blocks, b"")
+    first = b""
+    while len(first) < len(codecs.BOM_UTF8) and (block := next(blocks, None)) is not None:
+        first += block
     if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell's redirection writes
         for text in codecs.iterdecode(itertools.chain([first], blocks), "utf-16", errors="replace"):
             yield text.encode()

@@ -49,7 +49,7 @@ class DeviceMemory:
             "device": self.name,
             "peak_allocated_bytes": peak if self.has_totals else None,
             "peak_reserved_bytes": reserved if reserved > 0 else None,
-            "peak_growth_bytes": max(peak - int(self.allocated[0] - events.change_bytes[0]), 0),
+            "peak_growth_bytes": max(peak - int(self.allocated[0]) + int(events.change_bytes[0]), 0),
             "peak_time_us": int(events.start[self.peak]) / 1000,
             "alive_at_peak": alive,
             "older_than_trace_bytes": max(peak - traced, 0) if self.has_totals and self.has_addresses else None,

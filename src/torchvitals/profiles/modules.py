@@ -65,6 +65,7 @@ class ModuleTree:
         roots, spans = self._backward_roots, tree.trace.operators.duration
         around = np.where(roots >= 0, lookup(self._backward, tree.forest.parent), -1)
         backward_host = total_by(roots, spans, count) - total_by(around, spans, count)
+        unknown = 0 if (roots >= 0).any() else np.nan  # no backward ran, or the trace does not link it
         is_call = ~tree.is_annotation & ~tree.is_merged
         return rows_of(
             self._depth_first(),
@@ -77,8 +78,8 @@ class ModuleTree:
             self_host_us=host - total_by(self._parent, host, count),
             device_us=self._with_descendants(self_device),
             self_device_us=self_device,
-            backward_host_us=self._with_descendants(backward_host),
-            backward_device_us=self._with_descendants(total_by(self._backward, tree.self_device, count)),
+            backward_host_us=self._with_descendants(backward_host) + unknown,
+            backward_device_us=self._with_descendants(total_by(self._backward, tree.self_device, count)) + unknown,
         )
 
     def _depth_first(self) -> Ints:

@@ -8,9 +8,9 @@ function change(us) {
 
 const SIDES = [["A", "before", time], ["B", "after", time], ["Change", "change", change]];
 
-function changes(title, name, figures) {
+function changes(title, name, figures, showName = text) {
   const rows = DATA.difference[name];
-  const columns = [["Name", "name", text], ...SIDES, ["Calls A", "calls_before", count], ["Calls B", "calls_after", count]];
+  const columns = [["Name", "name", showName], ...SIDES, ["Calls A", "calls_before", count], ["Calls B", "calls_after", count]];
   const flat = (key) => rows.map((row) => ({ name: row.name, ...row[key], calls_before: row.calls.before, calls_after: row.calls.after }));
   const choices = figures
     .filter(([, key]) => rows.some((row) => row[key].before || row[key].after))
@@ -31,5 +31,5 @@ document.getElementById("view").replaceChildren(
   ),
   ...changes("Operators", "operators", [["Self device", "self_device_us"], ["Self host", "self_host_us"]]),
   ...changes("Kernels", "kernels", [["Total", "total_us"]]),
-  ...changes("Modules", "modules", [["Forward device", "device_us"], ["Forward host", "host_us"]]),
+  ...changes("Modules", "modules", [["Forward device", "device_us"], ["Forward host", "host_us"]], tail),
 );

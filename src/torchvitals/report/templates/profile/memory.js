@@ -77,7 +77,7 @@ async function deviceMemory(summary, packed, drawings) {
     const [from, to] = [row.start, Math.min(row.end, last)].map((ns) => (100 * (ns - first)) / (last - first || 1));
     return element("div", { class: "lifetime" }, element("div", { style: `margin-left:${from}%;width:${to - from}%` }));
   };
-  const owner = [["Operator", "operator", text], ...(drawings.modules.length ? [["Module", "module", text]] : [])];
+  const owner = [["Operator", "operator", text], ...(drawings.modules.length ? [["Module", "module", tail]] : [])];
   const lifeColumns = [
     ...owner,
     ["Size", "bytes", size],
@@ -111,6 +111,11 @@ async function deviceMemory(summary, packed, drawings) {
     ["Self net", "self_net_bytes", size],
   ];
   const aliveTable = () => table(alive, [...owner, ["Allocations", "allocations", count], ["Size", "bytes", size]], { sort: "bytes" });
+  const details = chooser("Show", [
+    ["Alive at the peak", () => (alive.length ? aliveTable() : note(noAddresses))],
+    ["Allocation lifetimes", () => lifetimes],
+    ["Totals by operator", () => table(summary.operators, totals, { sort: "allocated_bytes" })],
+  ]);
   return [
     tiles([
       ["Peak allocated", size(summary.peak_allocated_bytes)],
@@ -119,25 +124,17 @@ async function deviceMemory(summary, packed, drawings) {
     ]),
     ...memoryCurve(columns, summary, (range) => {
       showRange(range);
-      if (range) lifetimes.isConnected || choose(1);
+      if (range) details.choose(1);
     }),
-    chooser("Show", [
-      ["Alive at the peak", () => (alive.length ? aliveTable() : note(noAddresses))],
-      ["Allocation lifetimes", () => lifetimes],
-      ["Totals by operator", () => table(summary.operators, totals, { sort: "allocated_bytes" })],
-    ]),
+    details,
   ];
-
-  function choose(index) {
-    const list = document.querySelector('select[aria-label="Show"]');
-    list.value = index;
-    list.dispatchEvent(new Event("change"));
-  }
 }
 
-function memoryView(worker) {
+async function memoryView(worker) {
   if (!worker.memory.length) return [missing("Memory events", "profile_memory=True")];
   const drawings = worker.drawings();
   const choices = worker.memory.map((summary, index) => [summary.device, () => deviceMemory(summary, drawings.memory[index], drawings)]);
-  return [card("Memory", chooser("Device", choices))];
+  const devices = chooser("Device", choices);
+  await devices.ready;
+  return [card("Memory", devices)];
 }

@@ -48,7 +48,7 @@ function operatorsView(worker) {
   }
   const grouped = (name, needs, extra = [], rows = worker[name]) => () =>
     cappedTable(worker, name, rows, [["Name", "name", text], ...extra, ...figures], onDevice ? "self_device_us" : "self_host_us", needs);
-  const stacks = worker.operators_by_stack.map((row) => ({ ...row, stack: row.stack.join("\n← ") }));
+  const stacks = worker.operators_by_stack.map((row) => ({ ...row, stack: row.stack.join("\n←\u00a0") }));
   const choices = [
     ["Name", grouped("operators", "ProfilerActivity.CPU")],
     ["Input shape", grouped("operators_by_shape", "record_shapes=True", [["Shapes", "input_shapes", text], ["Types", "input_types", text]])],
@@ -82,8 +82,9 @@ function modulesView(worker) {
   if (!modules.length) return [missing("Modules", "with_stack=True")];
   const columns = [CALLS, ["Operators", "operators", count], ["Host", "host_us", time], ["Self host", "self_host_us", time]];
   if (worker.has_device_activity) columns.push(["Device", "device_us", time], ["Self device", "self_device_us", time]);
-  columns.push(["Backward host", "backward_host_us", time]);
-  if (worker.has_device_activity) columns.push(["Backward device", "backward_device_us", time]);
+  const hasBackward = modules[0].backward_host_us != null;
+  if (hasBackward) columns.push(["Backward host", "backward_host_us", time]);
+  if (hasBackward && worker.has_device_activity) columns.push(["Backward device", "backward_device_us", time]);
   const open = new Set(modules.filter((module) => module.depth < 2));
   const body = element("tbody");
   const shaded = worker.has_device_activity ? "device_us" : "host_us";

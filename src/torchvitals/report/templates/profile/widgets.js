@@ -8,7 +8,12 @@ const time = known((us) => (Math.abs(us) >= 1e6 && Math.abs(us) < 1e8 ? `${(us /
 const size = known(formatBytes);
 const percent = known((share) => `${(share * 100).toFixed(1)}%`);
 const count = known((value) => value.toLocaleString("en-US", { maximumFractionDigits: 2 }));
-const text = known((value) => element("div", { class: "text", title: value }, value));
+const textual = (format) => Object.assign(known(format), { isText: true });
+// What tells kernels apart comes after these, and would be cut off.
+const BOILERPLATE = /^void |at::native::|\(anonymous namespace\)::/g;
+const text = textual((value) => element("div", { class: "text", title: value }, value.replace(BOILERPLATE, "")));
+// For a path, whose end matters most.
+const tail = textual((value) => element("div", { class: "text tail", title: value }, element("bdi", {}, value)));
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const largest = (values) => values.reduce((most, value) => Math.max(most, value ?? 0), 0);
 
@@ -25,11 +30,14 @@ function tiles(pairs) {
 // A drop-down list that shows one of several builders' results below it.
 function chooser(label, choices) {
   const body = element("div");
-  const show = async (index) => body.replaceChildren(...[await choices[index][1]()].flat());
+  const show = async (index) => {
+    const content = await choices[index][1]();
+    if (+list.value === +index) body.replaceChildren(...[content].flat());
+  };
   const options = choices.map(([name], index) => element("option", { value: index }, name));
   const list = element("select", { "aria-label": label, onchange: () => show(list.value) }, options);
-  show(0);
-  return element("div", {}, element("div", { class: "controls" }, element("label", {}, `${label} `, list)), body);
+  const whole = element("div", {}, element("div", { class: "controls" }, element("label", {}, `${label} `, list)), body);
+  return Object.assign(whole, { ready: show(0), choose: (index) => show((list.value = index)) });
 }
 
 // `parts` are [key, label], where the key also names a colour. `rows` are [label, {key: microseconds}].
@@ -58,7 +66,7 @@ function legend(parts) {
 // A column is [heading, key, format]. The sorting column also shows each row's share of the largest value.
 function table(rows, columns, { sort = null, magnitude = false } = {}) {
   const state = { key: sort, descending: true, filter: "", limit: PAGE_ROWS };
-  const isText = ([, , format]) => format === text || format.isText;
+  const isText = ([, , format]) => format.isText;
   const head = element("tr");
   const body = element("tbody");
   const status = element("span", { class: "muted" });
@@ -98,7 +106,7 @@ function table(rows, columns, { sort = null, magnitude = false } = {}) {
 
   const oninput = (event) => update({ filter: event.target.value.toLowerCase(), limit: PAGE_ROWS });
   const box = element("input", { type: "search", placeholder: "Filter", "aria-label": "Filter", oninput });
-  const grid = element("table", { class: columns.length > 9 && "wide" }, element("thead", {}, head), body);
+  const grid = element("table", { class: columns.length > 7 && "wide" }, element("thead", {}, head), body);
   update({});
   const controls = rows.length > 10 ? element("div", { class: "controls" }, box, status) : null;
   return element("div", {}, controls, element("div", { class: "scroll" }, grid), more);
