@@ -19,9 +19,10 @@ FORWARD_DEVICE_SECONDS = "torch.module.forward_device_seconds"
 BACKWARD_DEVICE_SECONDS = "torch.module.backward_device_seconds"
 SAVED_BYTES = "torch.module.saved_bytes"
 INPUT_BYTES = "torch.module.input_bytes"
-# Scalars: the float32 activations that autocast would halve, and the float32 weights that it would copy at half size.
+# Scalars: the saved bytes that are float32, what they would take under autocast, and the modules too small for a row.
 SAVED_FLOAT32_BYTES = "torch.module.saved_float32_bytes"
-WEIGHT_FLOAT32_BYTES = "torch.module.weight_float32_bytes"
+SAVED_AUTOCAST_BYTES = "torch.module.saved_autocast_bytes"
+FOLDED = "torch.module.folded"
 
 _COLUMNS = (
     FORWARD_SECONDS,
@@ -87,7 +88,7 @@ def module_costs(events: Iterable[Event]) -> list[ModuleCost]:
     """Costs in the order of first call, from any events of one or more ranks. Malformed ones are passed over."""
     classes: dict[str, str] = {}
     samples: dict[str, dict[str, list[float]]] = {}
-    mixed_precision = []
+    mixed_precision, partial = [], []
     for event in events:
         paths = event.attributes.get(PATHS)
         if event.name != names.DETAIL_EVENT or not isinstance(paths, list | tuple):
@@ -98,9 +99,16 @@ def module_costs(events: Iterable[Event]) -> list[ModuleCost]:
             for path, value in zip(paths, _column(event, key, len(paths)), strict=False):
                 if _is_amount(value):
                     samples.setdefault(str(path), {}).setdefault(key, []).append(value)
-        halved, copied = (event.attributes.get(key, 0) for key in (SAVED_FLOAT32_BYTES, WEIGHT_FLOAT32_BYTES))
-        if _is_amount(halved) and _is_amount(copied):
-            mixed_precision.append(max(0.0, halved - copied) / 2)
+        full, mixed = event.attributes.get(SAVED_FLOAT32_BYTES), event.attributes.get(SAVED_AUTOCAST_BYTES)
+        if _is_amount(full) and _is_amount(mixed):
+            mixed_precision.append(max(0.0, full - mixed))
+        if event.attributes.get(FOLDED):
+            partial.append(set(paths))
+    # A step that folded a module found it small. Without this, one hiccup in a small module would be its median.
+    for path, columns in samples.items():
+        zeros = [0.0] * sum(path not in listed for listed in partial)
+        for values in columns.values():
+            values += zeros
     return [
         _cost(path, name, samples[path], int(median(mixed_precision)) if mixed_precision and not path else 0)
         for path, name in classes.items()

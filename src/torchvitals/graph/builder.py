@@ -23,7 +23,7 @@ class Scope:
 @dataclass
 class _Memory:
     node: Node  # what it holds now
-    watcher: "weakref.ref[object]"
+    watcher: object  # a weak reference, whose callback notes the end
     foreign: bool  # no operator that we saw made it
 
 

@@ -19,7 +19,7 @@ from torchvitals.graph.builder import Builder, Scope
 from torchvitals.graph.document import OpGraph
 from torchvitals.graph.format import is_collective
 from torchvitals.graph.restore import Originals, random_state_kept
-from torchvitals.hooks.autograd_graph import walk
+from torchvitals.hooks.autograd_graph import next_node_number, walk
 from torchvitals.hooks.thread import unobserved
 
 
@@ -62,7 +62,7 @@ class _Recorder(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, originals: Originals) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.builder = Builder()
         self._originals = originals
         self._thread = threading.get_ident()
@@ -123,7 +123,7 @@ class _Recorder(TorchDispatchMode):
 
     def _enter_scope(self, scope: Scope | None) -> None:
         self._scope = scope
-        self._numbers.append(torch.autograd._get_sequence_nr())
+        self._numbers.append(next_node_number())
         self._scopes.append(scope)
 
     def _current_scope(self) -> Scope | None:

@@ -1,7 +1,12 @@
 """Walk autograd's graph without running or changing it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+import torch
+
+next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+"""The number that this thread's next node will get, which `node._sequence_nr()` gives back."""
 
 
 def walk(roots: Iterable[Any]) -> Iterator[Any]:
