@@ -6,7 +6,17 @@ from dataclasses import replace
 from itertools import groupby
 
 from torchvitals import names
-from torchvitals.diagnosis.rules import input_bound, killed, pauses, recompiles, slowdown, straggler, throttled
+from torchvitals.diagnosis.rules import (
+    input_bound,
+    killed,
+    layers,
+    pauses,
+    recompiles,
+    slowdown,
+    stall,
+    straggler,
+    throttled,
+)
 from torchvitals.diagnosis.window import Window, steady
 from torchvitals.records import Finding, Process, Run
 
@@ -28,7 +38,11 @@ def diagnose(run: Run, recorded: Sequence[Finding] = (), now: float | None = Non
     if finding := killed.check(run.processes, time.time() if now is None else now):
         found.append(finding)
     kinds = {finding.kind for finding in found}
-    found += (_passed(f) if f.kind in RULED else f for f in recorded if f.kind not in kinds)
+    found += (_passed(f) for f in recorded if f.kind in RULED and f.kind not in kinds)
+    found += stall.settle(f for f in recorded if f.kind == "stall")
+    found += (f for f in recorded if f.kind not in (*RULED, "stall"))
+    if not any(f.kind in ("oom", "oom_risk") for f in found) and (finding := layers.memory(run.processes)):
+        found.append(finding)
     return _causes_first(sorted(_merge(found), key=_urgency))
 
 
@@ -46,8 +60,12 @@ def _passed(finding: Finding) -> Finding:
     return replace(finding, severity="info", summary=f"For a part of the run only: {finding.summary}")
 
 
+def _cost(finding: Finding) -> float:
+    return finding.cost_seconds or 0.0
+
+
 def _weight(finding: Finding) -> tuple[int, float]:
-    return names.SEVERITIES.index(finding.severity), finding.cost_seconds or 0.0
+    return names.SEVERITIES.index(finding.severity), _cost(finding)
 
 
 def _urgency(finding: Finding) -> tuple[int, int, float]:
@@ -71,12 +89,15 @@ def _merge(findings: Iterable[Finding]) -> Iterator[Finding]:
 
 def _explains(cause: Finding, symptom: Finding) -> bool:
     if cause.kind == "straggler":
-        same_rank = symptom.kind == _SYMPTOMS.get(cause.cause or "") and symptom.rank in (cause.rank, None)
-        return same_rank or (symptom.kind == "slowdown" and symptom.cause in (cause.cause, "communication"))
+        if symptom.kind == _SYMPTOMS.get(cause.cause or ""):
+            return _cost(cause) >= 0.5 * _cost(symptom)  # else every rank is slow, and one a little slower
+        return symptom.kind == "slowdown" and symptom.cause in (cause.cause, "communication")
+    if cause.kind == "stall":
+        return symptom.kind == "killed"  # by a watchdog, a time limit or an impatient owner
     if cause.kind == "gpu_throttled":
         return symptom.kind == "slowdown"
     if cause.kind == "slowdown" and cause.cause == "data" and symptom.kind == "input_bound":
-        return (cause.cost_seconds or 0.0) >= 0.7 * (symptom.cost_seconds or 0.0)
+        return _cost(cause) >= 0.7 * _cost(symptom)
     return cause.kind == "gc_pauses" and symptom.kind == "slowdown" and symptom.cause == "gc"
 
 

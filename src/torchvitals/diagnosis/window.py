@@ -104,7 +104,7 @@ def steady(process: Process) -> Window | None:
 
 
 def recurring_share(parts: Sequence[tuple[float, float]], spare: int) -> float:
-    """The share of (lost, total) seconds once the `spare` worst parts are left out, which a one-off does not survive."""
+    """The lost share of (lost, total) seconds without the `spare` worst parts. A one-off does not survive that."""
     rest = sorted(parts)[: len(parts) - spare]
     total = sum(seconds for _, seconds in rest)
     return sum(lost for lost, _ in rest) / total if total > 0 else 0.0

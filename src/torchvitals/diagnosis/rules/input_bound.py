@@ -21,7 +21,7 @@ def check(window: Window) -> Finding | None:
     bar = (DEVICE_SHARE if gpu else HOST_SHARE).at(window.seconds)
     if lost < max(MIN_LOST_SECONDS, bar * total, MIN_WAIT_SECONDS * window.steps):
         return None
-    if recurring_share(parts, max(1, len(parts) // 4)) < 0.75 * bar:
+    if recurring_share(parts, max(2, len(parts) // 4)) < 0.75 * bar:
         return None
     each = format_seconds(lost / window.steps)
     evidence = [f"{each} of each {format_seconds(total / window.steps)} step, over {window.steps:,} steps"]

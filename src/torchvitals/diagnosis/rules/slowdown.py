@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 
 from torchvitals import names
+from torchvitals.diagnosis.rules.layers import slower_module
 from torchvitals.diagnosis.window import LONG_SECONDS, Bar, Interval, Window, rank_of
 from torchvitals.records import Finding
 from torchvitals.text import format_seconds
@@ -29,10 +30,10 @@ _ADVICE = {
 
 def check(window: Window) -> Finding | None:
     blocks = [block for block in window.blocks if block.train_steps > 0]
-    if len(blocks) < 4 or window.train_steps < MIN_STEPS:
+    if len(blocks) < 6 or window.train_steps < MIN_STEPS:
         return None
-    # The thirds by steps, each of two blocks or more, so that one hiccup decides nothing.
-    third = max(2, len(blocks) // 3)
+    # The first and last thirds, of three blocks or more: a snapshot in the middle of a hiccup spreads it over two.
+    third = max(3, len(blocks) // 3)
     early, late = blocks[:third], blocks[-third:]
     before, after = _typical(early, _work), _typical(late, _work)
     bar = 1 + GROWTH.at(window.seconds)
@@ -50,8 +51,15 @@ def check(window: Window) -> Finding | None:
     phase = _culprit(old, new, bar)
     onset = next(b for b in blocks if _work(b) / b.train_steps >= (before + after) / 2)
     evidence = [f"a step took {format_seconds(before)} at first and {format_seconds(after)} lately"]
+    module, where = None, "across phases"
     if phase:
+        where = f"mostly in {phase}"
         evidence.append(f"{phase} went from {format_seconds(old[phase])} to {format_seconds(new[phase])} a step")
+        usual = [event for event in window.process.events if event.time <= onset.first.time]
+        slow = [event for event in window.process.events if event.time >= onset.last.time]
+        if layer := slower_module(usual, slow, phase, new[phase] - old[phase]):
+            module, where = layer[0], f"{where}, in {layer[0]}"
+            evidence.append(layer[1])
     evidence.append(f"half of the change had come by step {onset.last.steps():,}")
     # A busy machine slows every phase for a while. That deserves a warning only if it lasts, or the work itself grew.
     passing = (phase in (None, "communication")) and sum(b.seconds for b in late) < LONG_SECONDS / 3
@@ -59,12 +67,13 @@ def check(window: Window) -> Finding | None:
         "slowdown",
         "info" if passing and not _more_work(early, late) else "warning",
         f"Steps have slowed by {after / before - 1:.0%}, from {format_seconds(before)} to {format_seconds(after)}, "
-        + (f"mostly in {phase}." if phase else "across phases."),
+        f"{where}.",
         _ADVICE[phase or "everything"],
         tuple(evidence),
         lost,
         rank_of(window.process),
-        cause=phase or "everything",
+        module,
+        phase or "everything",
     )
 
 

@@ -1,26 +1,19 @@
-"""`straggler`: the ranks wait for one of them.
+"""`straggler`: the ranks wait for one of them, always the same or each in turn."""
 
-Ranks that synchronise all have the same step time. The straggler is the one that waits least.
-"""
-
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 from statistics import fmean, median
-from typing import NamedTuple
 
 from torchvitals import names
-from torchvitals.diagnosis.window import BLOCKS, MIN_STEPS, Bar, Window
-from torchvitals.records import Finding, Snapshot
+from torchvitals.diagnosis.rules.lags import Lag, Part, lag_in, samples, stretches
+from torchvitals.diagnosis.rules.layers import slower_module
+from torchvitals.diagnosis.window import LONG_SECONDS, MIN_STEPS, Bar, Window
+from torchvitals.records import Finding
 from torchvitals.text import format_seconds
 
-# A rank that alone saves or compiles holds the others up too, but those have rules of their own.
-WORK = ("data", "forward", "backward", "optimizer", "gc", "other")
 SHARE = Bar(0.15, 0.08)
 MIN_LOST_SECONDS = 0.3
-
-Phases = Mapping[str, float]
+MIN_SAMPLED_LAGS = 8
 
 _ADVICE = {
     "data": "Check that rank's share of the data, its storage, and the cores left for its loader workers.",
@@ -28,20 +21,11 @@ _ADVICE = {
     "other": "Look for work that only that rank does in the loop, such as logging, evaluation or uploads.",
 }
 _COMPUTE_ADVICE = "Check whether that rank gets larger batches, and its device for throttling or another process."
-_MOVING_ADVICE = "No one machine is at fault. Even out the work in each step, for instance by batching by length."
-
-
-class Lag(NamedTuple):
-    """One rank behind the others over some steps. Seconds are per step."""
-
-    rank: int
-    phase: str
-    seconds: float
-    own: float  # in that phase
-    usual: float  # the other ranks' median in that phase
-    waited: float
-    others_waited: float
-    distinct: bool  # one phase accounts for it
+_MOVING_ADVICE = {
+    "data": "Some batches take much longer to load than others. Add workers and raise prefetch_factor to absorb them.",
+    "gc": _ADVICE["gc"],
+}
+_UNEVEN_ADVICE = "No one machine is at fault. Even out the work in each step, for instance by batching by length."
 
 
 def check(windows: Sequence[Window]) -> Finding | None:
@@ -49,103 +33,77 @@ def check(windows: Sequence[Window]) -> Finding | None:
     if len(windows) < 2:
         return None
     first, last = max(w.first.steps() for w in windows), min(w.last.steps() for w in windows)
-    steps = last - first
-    if steps < MIN_STEPS:
+    if last - first < MIN_STEPS:
         return None
+    seconds = median(w.seconds for w in windows)
     # With NCCL the host does not block in a collective, so only the device's clock shows who waits.
-    metric = names.PHASE_DEVICE_TIME if all(w.device_phases for w in windows) else names.PHASE_TIME
-    count = min(BLOCKS, *(len(w.blocks) for w in windows))
-    marks = [first + steps * block / count for block in range(count + 1)]
-    ranks = {w.process.rank: _per_step(w.snapshots, metric, marks) for w in windows}
-    blocks = [{rank: phases[block] for rank, phases in ranks.items()} for block in range(count)]
-    return _judge(blocks, steps, median(w.seconds for w in windows), windows)
+    on_device = all(w.device_phases for w in windows)
+    parts = stretches(windows, first, last, names.PHASE_DEVICE_TIME if on_device else names.PHASE_TIME)
+    if lags := _lags(parts, SHARE.at(seconds), max(3, 0.4 * len(parts)), seconds):
+        return _finding(windows, parts, lags, "parts of the run")
+
+    # One that moves with each step averages out of the counters, which then show only that every rank waits.
+    waiting = median(
+        (w.device_phases if on_device else w.phases).get("communication", 0.0) / w.seconds for w in windows
+    )
+    parts = samples(windows, last - first) if waiting >= SHARE.short / 2 else []
+    if lags := _lags(parts, SHARE.short, MIN_SAMPLED_LAGS, seconds):
+        return _finding(windows, parts, lags, "sampled steps")
+    return None
 
 
-def _judge(
-    parts: Sequence[Mapping[int, Phases]], steps: int, seconds: float, windows: Sequence[Window]
-) -> Finding | None:
-    """`parts` are equal stretches of the run, each with every rank's seconds a step by phase."""
-    bar = SHARE.at(seconds)
-    lengths = [median(sum(phases.values()) for phases in part.values()) for part in parts]
-    lags = [lag for part, length in zip(parts, lengths, strict=True) if (lag := _lag(part, bar * length))]
-    if bar == SHARE.short:  # over a short run, ranks that share cores fall behind in all phases by turns
-        lags = [lag for lag in lags if lag.distinct or lag.seconds >= 3 * bar * fmean(lengths)]
-    each = sum(lag.seconds for lag in lags) / len(parts)
-    if len(lags) < max(3, 0.4 * len(parts)) or each < bar * fmean(lengths) or each * steps < MIN_LOST_SECONDS:
-        return None
+def _lost(lags: Sequence[Lag]) -> float:
+    return sum(lag.steps * lag.seconds for lag in lags)
 
+
+def _main_phase(lags: Sequence[Lag]) -> list[Lag]:
+    return max(([lag for lag in lags if lag.phase == phase] for phase in names.PHASES), key=_lost)
+
+
+def _lags(parts: Sequence[Part], share: float, fewest: float, seconds: float) -> list[Lag]:
+    """The lags, if they are frequent and costly enough to report."""
+    lags = [lag for part in parts if (lag := lag_in(part, share))]
+    if lags and seconds < LONG_SECONDS:
+        # Ranks that share cores fall behind by turns for a while, in each phase in proportion to its length.
+        main = _main_phase(lags)
+        by_chance = fmean(lag.usual / lag.usual_work if lag.usual_work else 0.0 for lag in main)
+        if len({lag.rank for lag in lags}) == 1 and len(lags) >= 0.75 * len(parts):
+            lags = [lag for lag in lags if lag.distinct or lag.seconds >= 0.75 * lag.usual_work]
+        else:
+            lags = [lag for lag in main if lag.distinct] if _lost(main) >= (1 + by_chance) / 2 * _lost(lags) else []
+    total = sum(part.steps * part.step_seconds for part in parts)
+    return lags if len(lags) >= fewest and _lost(lags) >= max(MIN_LOST_SECONDS, share * total) else []
+
+
+def _finding(windows: Sequence[Window], parts: Sequence[Part], lags: Sequence[Lag], unit: str) -> Finding:
+    lost, total = _lost(lags), sum(part.steps * part.step_seconds for part in parts)
+    each = format_seconds(lost / sum(part.steps for part in parts))
+    cost = f"the other ranks wait {each} a step for it ({lost / total:.0%} of the time)"
     blame = Counter(lag.rank for lag in lags)
     rank, times = blame.most_common(1)[0]
-    persists = times >= 0.75 * len(lags)
-    if persists:
-        lags = [lag for lag in lags if lag.rank == rank]
-    phase, agreed = Counter(lag.phase for lag in lags).most_common(1)[0]
-    if not persists and agreed < 0.75 * len(lags) and bar == SHARE.short:
-        return None
-    lags = [lag for lag in lags if lag.phase == phase]
-    own, usual = format_seconds(fmean(lag.own for lag in lags)), format_seconds(fmean(lag.usual for lag in lags))
+    persists = times >= 0.8 * len(lags)
+    lags = _main_phase([lag for lag in lags if lag.rank == rank or not persists])
+    phase, own, usual = lags[0].phase, fmean(lag.own for lag in lags), fmean(lag.usual for lag in lags)
     waited, others = fmean(lag.waited for lag in lags), fmean(lag.others_waited for lag in lags)
     evidence = [
-        f"{phase} takes it {own} a step, against {usual} on the other ranks",
+        f"{phase} takes it {format_seconds(own)} a step, against {format_seconds(usual)} on the other ranks",
         f"it waits {format_seconds(waited)} a step for the others, which wait {format_seconds(others)}",
     ]
-    cost = f"the other ranks wait {format_seconds(each)} a step ({each / fmean(lengths):.0%} of the time)"
-    if persists:
-        host = next(w.process.resource.get("host.name") for w in windows if w.process.rank == rank)
-        where = f" (on {host})" if host else ""
-        evidence.append(f"it persists: rank {rank}{where} was behind in {times} of {len(parts)} parts of the run")
-        summary = f"Rank {rank} is persistently slow in {phase}: {cost} for it."
-        advice = _ADVICE.get(phase, _COMPUTE_ADVICE)
-    else:
+    if not persists:
         turns = ", ".join(f"rank {rank} in {times}" for rank, times in blame.most_common(4))
-        evidence.append(f"it moves: of {len(parts)} parts of the run, the last was {turns}")
-        summary = f"The straggler moves from rank to rank, slow in {phase}: {cost} for it."
-        advice = _ADVICE["gc"] if phase == "gc" else _MOVING_ADVICE
-    return Finding(
-        "straggler",
-        "warning",
-        summary,
-        advice,
-        tuple(evidence),
-        each * steps,
-        rank if persists else None,
-        cause=phase,
-    )
+        evidence.append(f"of {len(parts)} {unit}, the one behind was {turns}")
+        summary = f"The straggler moves from rank to rank, slow in {phase}: {cost}."
+        advice = _MOVING_ADVICE.get(phase, _UNEVEN_ADVICE)
+        return Finding("straggler", "warning", summary, advice, tuple(evidence), lost, cause=phase)
 
-
-def _lag(ranks: Mapping[int, Phases], least: float) -> Lag | None:
-    """The rank that the others waited for, if they waited `least` seconds a step or more."""
-    # Where no wait was seen in a collective, it hides at the end of backward or in the loop's next synchronisation.
-    seen = any(phases.get("communication", 0.0) >= least for phases in ranks.values())
-    waiting = ("communication",) if seen else ("communication", "backward", "other")
-    work = [phase for phase in WORK if phase not in waiting]
-    waits = {rank: sum(phases.get(phase, 0.0) for phase in waiting) for rank, phases in ranks.items()}
-    rank = min(waits, key=waits.__getitem__)
-    own = {phase: ranks[rank].get(phase, 0.0) for phase in work}
-    others = [other for other in ranks if other != rank]
-    usual = {phase: median(ranks[other].get(phase, 0.0) for other in others) for phase in work}
-    others_waited = median(waits[other] for other in others)
-    seconds = min(others_waited - waits[rank], sum(own.values()) - sum(usual.values()))
-    if seconds <= 0 or seconds < least:
-        return None
-    phase = max(work, key=lambda phase: own[phase] - usual[phase])
-    distinct = own[phase] - usual[phase] >= 0.75 * seconds and own[phase] >= 1.5 * usual[phase]
-    return Lag(rank, phase, seconds, own[phase], usual[phase], waits[rank], others_waited, distinct)
-
-
-def _per_step(snapshots: Sequence[Snapshot], metric: str, marks: Sequence[float]) -> list[Phases]:
-    """Seconds a step by phase between step numbers. Ranks take snapshots at different times, but share their steps."""
-    totals = [(mark, _at_step(snapshots, metric, mark)) for mark in marks]
-    return [
-        {phase: max(0.0, seconds - before.get(phase, 0.0)) / (end - start) for phase, seconds in after.items()}
-        for (start, before), (end, after) in pairwise(totals)
-    ]
-
-
-def _at_step(snapshots: Sequence[Snapshot], metric: str, step: float) -> Phases:
-    index = min(bisect_left(snapshots, step, key=Snapshot.steps), len(snapshots) - 1)
-    earlier, later = snapshots[max(0, index - 1)], snapshots[index]
-    before, after = earlier.by(metric, names.PHASE), later.by(metric, names.PHASE)
-    between = later.steps() - earlier.steps()
-    ahead = (later.steps() - step) / between if between > 0 else 0.0
-    return {phase: seconds - ahead * (seconds - before.get(phase, 0.0)) for phase, seconds in after.items()}
+    slow = next(w.process for w in windows if w.process.rank == rank)
+    peer = next(w.process for w in windows if w.process.rank != rank)
+    module = None
+    if layer := slower_module(peer.events, slow.events, phase, own - usual):
+        module = layer[0]
+        evidence.append(layer[1])
+    where = f" (on {host})" if (host := slow.resource.get("host.name")) else ""
+    evidence.append(f"rank {rank}{where} was behind in {times} of {len(parts)} {unit}")
+    summary = f"Rank {rank} is persistently slow in {phase}: {cost}."
+    advice = _ADVICE.get(phase, _COMPUTE_ADVICE)
+    return Finding("straggler", "warning", summary, advice, tuple(evidence), lost, rank, module, phase)

@@ -1,0 +1,1 @@
+"""Real jobs with one planted fault each, and healthy ones: does the first finding name the fault?"""

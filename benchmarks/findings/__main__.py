@@ -1,0 +1,50 @@
+"""python -m benchmarks.findings [torchvitals | traceml | phases] [--only WORD]"""
+
+import argparse
+import contextlib
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.findings import ours, peer, phases
+from benchmarks.findings.cases import FAULTY, HEALTHY
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Score a tool's diagnosis of real jobs with planted faults.")
+    parser.add_argument("part", nargs="?", choices=("torchvitals", "traceml", "phases"), default="torchvitals")
+    parser.add_argument("--only", nargs="+", default=[""], metavar="WORD", help="cases whose name or kind has a word")
+    parser.add_argument("--jobs", type=int, default=2, help="cases to run at once (default: 2)")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the jobs' files in this new folder")
+    arguments = parser.parse_args()
+    with contextlib.nullcontext(arguments.keep) if arguments.keep else tempfile.TemporaryDirectory() as name:
+        root = Path(name).resolve()
+        if arguments.part == "phases":
+            return phases.main(root)
+        cases = [c for c in FAULTY + HEALTHY if any(w in f"{c.name} {c.kind or 'healthy'}" for w in arguments.only)]
+        if arguments.part == "traceml":
+            peer.install()
+            score(peer.run, cases, root, arguments.jobs)
+            return 0
+        faulty, healthy = score(ours.run, cases, root, arguments.jobs)
+        return int(faulty["right"] < 0.95 * faulty.total() or healthy["right"] < healthy.total())
+
+
+def score(run, cases, root, jobs):
+    began, faulty, healthy = time.monotonic(), Counter(), Counter()
+    with ThreadPoolExecutor(jobs) as pool:
+        answers = pool.map(lambda case: run(case, root / case.name), cases)
+        for case, (mark, answer) in zip(cases, answers, strict=True):
+            (faulty if case.kind else healthy)[mark] += 1
+            print(f"{mark:<6}{case.kind or 'healthy':<17}{case.name:<30}{answer}", flush=True)
+    near = f"; {faulty['near']} more point the right way" if faulty["near"] else ""
+    print(f"\nFaults named: {faulty['right']} of {faulty.total()}{near}")
+    print(f"Healthy jobs with no warning: {healthy['right']} of {healthy.total()}")
+    print(f"Took {time.monotonic() - began:.0f} s")
+    return faulty, healthy
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
