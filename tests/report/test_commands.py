@@ -49,6 +49,16 @@ def test_the_page_goes_in_the_run_unless_told(command, runs, order):
     assert "train step 7" in (runs / "made" / "report.html").read_text(encoding="utf-8")
 
 
+def test_a_failed_run_shows_the_step_that_failed(command, tmp_path):
+    failed = made.step_request(401, made.START + 42, {"forward": 0.001}, "failed")
+    failed["resourceSpans"][0]["scopeSpans"][0]["spans"][-1]["status"] = {"code": 2, "message": "ValueError: <bad>"}
+    slow = [made.step_request(number, made.START + number, {"data": 1.0}, "slow") for number in range(1, 20)]
+    run = made.write(made.process(state="failed"), tmp_path, [*slow, failed])
+    assert command("report", run, "--html").stdout.startswith("torchvitals: the job failed")
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert "ValueError: &lt;bad&gt;" in page and "train step 401" in page
+
+
 def test_bad_paths_are_named(command, runs, tmp_path):
     (tmp_path / "empty").mkdir()
     assert "does not exist" in command("report", tmp_path / "missing", status=2).stderr

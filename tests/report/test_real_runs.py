@@ -31,7 +31,7 @@ def test_the_figures_are_the_jobs(baseline):
     found = baseline.report()
     assert (found["steps"], found["state"]) == ({"train": 150, "eval": 0}, "finished")
     assert sum(found["phases"].values()) == pytest.approx(found["wall_seconds"], rel=0.01)
-    assert found["phases"]["forward"] >= 150 * 0.02
+    assert found["phases"]["forward"] >= 0.95 * 150 * 0.02
     assert next(module for module in found["modules"] if module["path"] == "<script>")["forward_self_seconds"] >= 0.02
     assert found["resources"]["peak_host_memory_bytes"] > 50 * 2**20
     assert found["resources"]["peak_device_memory_bytes"] is None

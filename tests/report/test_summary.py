@@ -94,9 +94,24 @@ def test_the_first_line_is_the_verdict(state, alive, verdict):
     assert terminal.render(made.run(process)).startswith(f"torchvitals: {verdict}")
 
 
+def test_a_quiet_verdict_says_what_it_rests_on():
+    assert "60%, goes to backward" in " ".join(terminal.render(made.run(made.process())).split())
+    assert "too few steps to judge" in terminal.render(made.run(made.process(steps=3, shots=2)))
+
+
 def test_evidence_and_the_next_step_come_before_the_figures():
     text = terminal.render(made.run(made.process({**made.STEP, "data": 0.1}, extra=made.host(GIB))))
-    parts = ("WARNING", "input_bound", "\n  - ", "Cost: ", "Try: ", "\nSteps", "Throughput", "Peak memory", "\nbackward")
+    parts = (
+        "WARNING",
+        "input_bound",
+        "\n  - ",
+        "Cost: ",
+        "Try: ",
+        "\nSteps",
+        "Throughput",
+        "Peak memory",
+        "\nbackward",
+    )
     places = [text.index(part) for part in parts]
     assert places == sorted(places)
     assert text.isascii()

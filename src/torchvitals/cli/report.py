@@ -9,7 +9,7 @@ from torchvitals import settings
 from torchvitals.cli.output import show, show_json
 from torchvitals.records import Run
 from torchvitals.report.summary import Summary, finite, summarize
-from torchvitals.report.terminal import render_summary
+from torchvitals.report.terminal import PAGE_HINT, render_summary
 from torchvitals.runs.reader import read_run
 from torchvitals.text import printable
 
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         show_json(summary.as_json() | {"captures": finite(captured.json) if captured else []})
     else:
-        show(render_summary(summary, captured.lines if captured else ()))
+        show(render_summary(summary, [*(captured.lines if captured else ()), *([] if html else [PAGE_HINT])]))
     if html:
         target = html if isinstance(html, Path) else folder / "report.html"
         _write_page(target, found, summary, captured.html() if captured else None)

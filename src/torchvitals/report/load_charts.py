@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from torchvitals import names
 from torchvitals.records import Point, Process, Scalar
-from torchvitals.report.charts import MAX_LINES, Chart, Clock, Line, Track, lines, rate
+from torchvitals.report.charts import MAX_LINES, PALETTE, Chart, Clock, Line, Track, lines, rate
 
 _Label = Callable[[Process, Point], str]
 
@@ -36,7 +36,8 @@ def gpu_charts(clock: Clock) -> list[Chart]:
 
     def traffic(title: str, metric: str) -> Chart:
         rates = {name: rate(counter) for name, counter in clock.tracks(metric, label).items()}
-        return Chart(title, "bytes/s", lines(rates, "GPUs"), "Both directions together.", stepped=True)
+        used = any(value for track in rates.values() for _, value in track)
+        return Chart(title, "bytes/s", lines(rates, "GPUs") if used else [], "Both directions together.", stepped=True)
 
     sm = {names.CLOCK_DOMAIN: "sm"}
     charts = [
@@ -71,6 +72,14 @@ def process_charts(clock: Clock) -> list[Chart]:
         Chart("GPU memory by process", "bytes", lines(largest(names.MEMBER_GPU_MEMORY), "processes")),
         Chart("GPU utilisation by process", "share", lines(largest(names.MEMBER_GPU_UTILIZATION), "processes")),
     ]
+    colors: dict[str, str] = {}  # a process keeps its colour from chart to chart, unless another has it there
+    for chart in charts:
+        free = list(PALETTE)
+        for line in sorted(chart.lines, key=lambda line: line.label not in colors):
+            known = colors.get(line.label)
+            line.color = known if known in free else min(free, key=lambda color: color in colors.values())
+            colors.setdefault(line.label, line.color)
+            free.remove(line.color)
     return [chart for chart in charts if chart.lines]
 
 

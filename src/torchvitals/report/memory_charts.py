@@ -39,10 +39,10 @@ def _pool(clock: Clock, pool: str) -> Chart | None:
     if pool == "shm" and max(value for _, value in usage) < _SHM_WORTH_SHOWING * (limit[-1][1] if limit else 0):
         return None
     drawn = [Line(_USED[pool], peaks(usage), "forward", "area"), *_parts(own, pool, device)]
-    drawn.append(Line("ceiling", peaks(limit), "critical", "limit"))
     eta = process.last.value(names.OOM_ETA, where)
-    if eta is not None and usage and limit:
-        drawn.append(_forecast(usage[-1], limit[-1][1], eta, clock.end))
+    forecast = _forecast(usage[-1], limit[-1][1], eta, clock.end) if eta is not None and usage and limit else []
+    ceiling = peaks(limit) + [(time, limit[-1][1]) for time, _ in forecast[1:]]
+    drawn += [Line("ceiling", ceiling, "critical", "limit"), Line("forecast", forecast, "warning", "dashed")]
     title = _TITLES[pool] + (f", the fullest: rank {process.rank}" if clock.several_ranks else "")
     drawn = [line for line in drawn if line.points]
     return Chart(title, "bytes", drawn, _note(process, where, eta)) if drawn else None
@@ -71,11 +71,10 @@ def _parts(clock: Clock, pool: str, device: Mapping[str, Scalar]) -> Iterator[Li
         yield Line("this process and its children", peaks(tree), "optimizer", "area")
 
 
-def _forecast(now: tuple[float, float], limit: float, eta: float, run_seconds: float) -> Line:
+def _forecast(now: tuple[float, float], limit: float, eta: float, run_seconds: float) -> Track:
     time, used = now
     shown = min(eta, run_seconds)  # a distant end would squeeze the run itself into a corner
-    points: Track = [now, (time + shown, used + (limit - used) * (shown / eta if eta > 0 else 1))]
-    return Line("forecast", points, "warning", "dashed")
+    return [now, (time + shown, used + (limit - used) * (shown / eta if eta > 0 else 1))]
 
 
 def _note(process: Process, where: Mapping[str, Scalar], eta: float | None) -> str:

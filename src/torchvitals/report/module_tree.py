@@ -24,7 +24,7 @@ def module_tree(costs: Sequence[ModuleCost], blamed: Collection[str | None]) -> 
             "index": index_of[path],
             "parent": index_of[parent_of[path]] if path else None,
             "path": path,
-            "name": path.removeprefix(f"{parent_of[path]}.") if parent_of.get(path) else path,
+            "name": _short_name(path, parent_of.get(path, "")),
             "kind": cost.class_name,
             "blamed": path in blamed,
             "own": _figures(cost, on_device),
@@ -36,6 +36,12 @@ def module_tree(costs: Sequence[ModuleCost], blamed: Collection[str | None]) -> 
         for key, value in rows[index_of[path]]["total"].items():
             rows[index_of[parent_of[path]]]["total"][key] += value
     return {"rows": rows, "columns": columns}
+
+
+def _short_name(path: str, parent: str) -> str:
+    """The path below the parent, with the container's name where that would leave only an index."""
+    name = path.removeprefix(f"{parent}.") if parent else path
+    return f"{parent.rpartition('.')[2]}.{name}" if parent and name.isdecimal() else name
 
 
 def _figures(cost: ModuleCost, on_device: bool) -> dict[str, float]:

@@ -1,12 +1,12 @@
 """A run as one offline HTML page."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
 from torchvitals import names
 from torchvitals.diagnosis.modules import memory_advice
-from torchvitals.records import Event, Process, Run
+from torchvitals.records import Event, Process, Run, Span
 from torchvitals.report import page, words
 from torchvitals.report.charts import Chart, Clock
 from torchvitals.report.load_charts import cpu_charts, gpu_charts, process_charts
@@ -16,11 +16,12 @@ from torchvitals.report.resources import peak_host_bytes
 from torchvitals.report.step_timelines import timeline
 from torchvitals.report.summary import Summary, finite, latest_attempt
 from torchvitals.report.time_charts import time_charts
-from torchvitals.runs.reader import slowest_steps
+from torchvitals.runs.reader import kept_steps, slowest_steps
 from torchvitals.text import format_bytes
 from torchvitals.version import __version__
 
 _SLOWEST_STEPS = 8
+_FAILED_RANKS = 4
 _EVENTS = 40
 
 
@@ -50,7 +51,8 @@ def render(run: Run, summary: Summary, captures_page: str | None = None) -> str:
         "charts": {section: [_chart_json(chart) for chart in found] for section, found in charts.items()},
         "modules": module_tree(summary.modules, blamed) if summary.modules else None,
     }
-    slowest = slowest_steps(run, _SLOWEST_STEPS) if summary.training and run.folder else []
+    failures = _failed_steps(run)
+    slowest = [step for step in slowest_steps(run, _SLOWEST_STEPS) if step not in failures]
     return page.render(
         "run/page.html",
         summary=summary,
@@ -62,7 +64,8 @@ def render(run: Run, summary: Summary, captures_page: str | None = None) -> str:
         data=finite(data),
         ranks=[_rank(process) for process in latest_attempt(run)] if summary.ranks > 1 else [],
         advice=memory_advice(summary.modules),
-        timelines=[timeline(rank, root) for rank, root in slowest],
+        timelines=[timeline(rank, root) for rank, root in failures + slowest],
+        failures=failures,
         events=_events(run),
         captures_page=captures_page,
     )
@@ -73,6 +76,17 @@ def _chart_json(chart: Chart) -> dict[str, Any]:
     for line in chart.lines:
         line.points = [(round(time, 3), value and float(f"{value:.5g}")) for time, value in line.points]
     return asdict(chart)
+
+
+def _failed_steps(run: Run) -> list[tuple[int, Span]]:
+    """The step that each of the first ranks to fail ended in. The later ones only lost their peers."""
+    failed = sorted((p for p in run.processes if p.last.state == "failed"), key=lambda process: process.last.time)
+    steps = []
+    for process in failed[:_FAILED_RANKS]:
+        last = max(kept_steps(replace(run, processes=[process])), key=lambda step: step[1].end, default=None)
+        if last and last[1].error:
+            steps.append(last)
+    return steps
 
 
 def _rank(process: Process) -> Rank:

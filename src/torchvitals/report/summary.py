@@ -9,6 +9,7 @@ from typing import Any
 from torchvitals import names
 from torchvitals.diagnosis.findings import diagnose
 from torchvitals.diagnosis.modules import ModuleCost, module_costs
+from torchvitals.diagnosis.window import steady
 from torchvitals.records import Event, Finding, Process, Run
 from torchvitals.report.resources import Member, Resources, is_watched, members, resources
 from torchvitals.signals.findings import finding_from
@@ -26,6 +27,7 @@ class Summary:
     name: str
     state: str  # finished, failed, killed or running
     training: bool  # False for a process that was watched from outside
+    settled: bool  # whether there were enough steps after the warm-up for the rules to judge speed
     start: float
     wall_seconds: float
     ranks: int  # those that reported
@@ -47,7 +49,7 @@ class Summary:
 
     def as_json(self) -> dict[str, Any]:
         document = asdict(replace(self, modules=[]))
-        del document["training"]
+        del document["training"], document["settled"]
         document["modules"] = [_module_json(module) for module in self.modules]
         document["processes"] = [member._asdict() for member in self.processes]
         result: dict[str, Any] = finite(document)
@@ -73,6 +75,7 @@ def summarize(run: Run) -> Summary:
         name=str(latest[0].resource.get("service.name", run.id)),
         state=_state(latest),
         training=not is_watched(run),
+        settled=any(steady(process) for process in processes),
         start=min(process.start for process in processes),
         wall_seconds=wall_seconds,
         ranks=ranks,

@@ -7,6 +7,7 @@ from torchvitals.report import words
 from torchvitals.report.summary import Summary, summarize
 from torchvitals.text import format_bytes, format_seconds
 
+PAGE_HINT = "For charts: torchvitals report --html"
 _FINDINGS_IN_FULL = 2
 _FINDINGS_IN_BRIEF = 4
 _EVIDENCE_LINES = 6
@@ -17,20 +18,20 @@ _LABEL = 12
 
 
 def render(run: Run) -> str:
-    return render_summary(summarize(run))
+    return render_summary(summarize(run), [PAGE_HINT] if run.folder else [])
 
 
-def render_summary(summary: Summary, captures: Sequence[str] = ()) -> str:
+def render_summary(summary: Summary, footer: Sequence[str] = ()) -> str:
     sections = [*_verdict(summary), *(list(part(summary)) for part in (_figures, _phases, _modules, _processes))]
-    sections.append([line for text in captures for line in words.wrap("", text)])
     sections.append([line for warning in summary.warnings[:3] for line in words.wrap("Note: ", warning)])
+    sections.append([line for text in footer for line in words.wrap("", text)])
     return "\n\n".join("\n".join(line.rstrip() for line in section) for section in sections if section)
 
 
 def _verdict(summary: Summary) -> Iterator[list[str]]:
     problems = words.problems(summary)[:_FINDINGS_IN_FULL]
     if not problems:
-        yield words.wrap("torchvitals: ", words.quiet_verdict(summary))
+        yield words.wrap("torchvitals: ", words.quiet_verdict(summary)) + words.wrap("  ", words.quiet_detail(summary))
     for index, finding in enumerate(problems):
         heading = f"{finding.severity.upper()}, {words.title(finding)} ({finding.kind})"
         yield [*words.wrap("Also: " if index else "torchvitals: ", heading), *_finding(finding, summary)]
@@ -115,7 +116,7 @@ def _modules(summary: Summary) -> Iterator[str]:
     slowest = sorted(summary.modules, key=lambda module: -module.self_seconds)[:_MODULES]
     on_device = any(module.forward_device_seconds is not None for module in slowest)
     if slowest:
-        yield _columns(f"Slowest modules, {'device time' if on_device else 'per step'}", "forward", "backward", "saved")
+        yield _columns(f"Slowest modules, own {'GPU ' * on_device}time a step", "forward", "backward", "saved")
     for module in slowest:
         forward = module.forward_device_seconds if on_device else module.forward_self_seconds
         backward = module.backward_device_seconds if on_device else module.backward_self_seconds

@@ -71,7 +71,8 @@ def _phases(clock: Clock, attempts: Sequence[Sequence[Process]]) -> Chart:
             points.append((times[0], None))
             for time, gain, total in zip(times[1:], gains[phase], totals, strict=True):
                 points.append((time, gain / total if total > 0 else None))
-    lines = [Line(phase, points, phase) for phase, points in shares.items() if any(value for _, value in points)]
+    visible = [phase for phase, points in shares.items() if any((value or 0) >= 0.005 for _, value in points)]
+    lines = [Line(phase, shares[phase], phase) for phase in visible]
     return Chart("Share of the wall clock, by phase", "share", lines, top=1.0, stepped=True, stacked=True)
 
 

@@ -38,7 +38,7 @@ def problems(summary: Summary) -> list[Finding]:
 
 
 def healthy(summary: Summary) -> bool:
-    judged = not summary.training or any(summary.steps.values())
+    judged = not summary.training or summary.settled
     return judged and not problems(summary) and summary.state in ("finished", "running")
 
 
@@ -48,8 +48,31 @@ def quiet_verdict(summary: Summary) -> str:
         return f"the job {'failed' if summary.state == 'failed' else 'was killed'}; no finding explains it"
     if summary.training and not any(summary.steps.values()):
         return "no steps yet" if summary.state == "running" else "no training or evaluation step was seen"
+    if summary.training and not summary.settled:
+        return "no problem found, in too few steps to judge speed"
     verdict = "no problem found" if summary.training else "no memory problem found"
     return f"{verdict} so far" if summary.state == "running" else verdict
+
+
+def quiet_detail(summary: Summary) -> str:
+    """What stands in for evidence and a next step when there is no finding; may be empty."""
+    if not summary.training or summary.state in ("failed", "killed"):
+        return ""
+    if not any(summary.steps.values()):
+        advice = "If this job has a loop that we did not recognise, mark its steps with torchvitals.step()."
+        return "" if summary.state == "running" else advice
+    phases = {phase: seconds for phase, seconds in summary.phases.items() if phase != "startup" and seconds > 0}
+    if not phases or not summary.settled:
+        return ""
+    if any(summary.device_phases.values()):  # the host's phases then only say where it waited for the GPU
+        phases = summary.device_phases
+    phase = max(phases, key=lambda name: phases[name])
+    what = "code outside the loader, the model and the optimizer" if phase == "other" else phase
+    clock = "the GPU's time" if phases is summary.device_phases else "the time after startup"
+    return (
+        f"The largest part of {clock}, {share(phases[phase] / sum(phases.values()))}, goes to {what}. "
+        "To see it operator by operator, use torchvitals capture on the running job."
+    )
 
 
 def outcome(summary: Summary) -> str:
