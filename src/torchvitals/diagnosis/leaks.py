@@ -33,6 +33,7 @@ class HostLeaks:
         self._resident[owner].add(time, resident_bytes)
 
     def add_recorded(self, history: Process) -> None:
+        self._stepless = names.WATCH in history.resource
         fresh = []
         for snapshot in reversed(history.snapshots):
             if snapshot.time <= self._recorded_time:
@@ -40,7 +41,6 @@ class HostLeaks:
             fresh.append(snapshot)
         for snapshot in reversed(fresh):
             self._recorded_time = snapshot.time
-            self._stepless = names.STEPS not in snapshot.points
             steps = int(snapshot.value(names.STEPS) or 0)
             if not self._stepless and steps == self._recorded_steps:
                 continue

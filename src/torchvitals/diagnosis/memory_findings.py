@@ -39,6 +39,7 @@ _ADVICE = {
     "varied_inputs": "Truncate or bucket the inputs, or batch by token count, and try the largest batch first.",
     "fragmentation": f"{EXPANDABLE_SEGMENTS} Padding inputs to a few fixed sizes also helps.",
     "cap": RAISE_CAP,
+    "full": "Lower the batch size.",
 }
 _POOL_ADVICE = {
     ("host", "leak"): _FIND_HOST_LEAK,

@@ -89,7 +89,7 @@ def _fit(window: deque[_Bucket], scale: int, least_bytes: float) -> Growth | Non
     rising, falling = sum(slope > 0 for slope in slopes), sum(slope < 0 for slope in slopes)
     if (rising - falling) / len(slopes) < _STEADINESS or falling > 1.5 * (len(buckets) - _FEWEST_BUCKETS):
         return None  # a short window is in order by chance too often, so it must be perfect
-    if late < 0.4 * rate or early < 0.2 * rate:  # warming up flattens out, and a jump has a flat side
+    if late < 0.55 * rate or early < 0.2 * rate:  # warming up flattens out, and a jump has a flat side
         return None
     seconds = buckets[-1][0] - buckets[0][0]
     return Growth(rate, min(rate * seconds, buckets[-1][1] - buckets[0][1]), seconds, len(buckets) << scale)

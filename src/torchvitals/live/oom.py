@@ -6,12 +6,9 @@ by its exception, when that leaves a hooked call or ends the process.
 
 import contextlib
 import os
-import pickle
-import sys
 import threading
 import time
 import traceback
-import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import FrameType
@@ -21,16 +18,16 @@ from torchvitals import guard, names
 from torchvitals.diagnosis.modules import module_costs
 from torchvitals.diagnosis.oom import Oom, explain
 from torchvitals.diagnosis.oom_messages import OomMessage, recognise
+from torchvitals.live import oom_observer
 from torchvitals.live.devices import Device, devices_of
 from torchvitals.live.monitor import Job, Monitor
+from torchvitals.live.oom_observer import Snapshots
 from torchvitals.records import Finding, Point
 from torchvitals.sensors import oom_scene
 from torchvitals.sensors.host import HostSensor
 from torchvitals.signals.oom import oom_event
 
 _FINDING_SECONDS = 300.0
-_MOST_SNAPSHOTS = 3
-_SNAPSHOT_ENTRIES = 100_000
 # A script that probes for its batch size may fail thousands of times. Each is counted, and gets an event.
 _ALWAYS_IN_FULL = 20
 _SECONDS_BETWEEN_FULL = 10.0
@@ -52,7 +49,8 @@ class OomMonitor(Monitor):
         self._host = HostSensor()
         self._kills_before = self._host.oom_kills()
         self._lock = threading.RLock()
-        self._count = self._snapshots = 0
+        self._count = 0
+        self._snapshots = Snapshots(job)
         self._full_at = 0.0
         self._finding: tuple[Finding, float] | None = None
         self._observed: list[_Observed] = []
@@ -62,6 +60,7 @@ class OomMonitor(Monitor):
 
     def tick(self, now: float) -> None:
         self._listen()
+        guard.attempt(Snapshots.name, self._snapshots.write)
 
     def points(self) -> Iterator[Point]:
         yield Point(names.OOM_ERRORS, self._count)
@@ -71,7 +70,7 @@ class OomMonitor(Monitor):
             yield self._finding[0]
 
     def close(self) -> None:
-        _listeners.discard(self)
+        oom_observer.stop(self)
 
     def error(self, error: BaseException) -> None:
         with self._lock:
@@ -100,11 +99,7 @@ class OomMonitor(Monitor):
                 self._report(oom)
 
     def _listen(self) -> None:
-        torch = sys.modules.get("torch")
-        if not self._listening and hasattr(getattr(torch, "cuda", None), "_lazy_call"):
-            self._listening = True
-            _listeners.add(self)
-            _observe_allocator(torch, self.job.settings.oom_snapshot)
+        self._listening = self._listening or oom_observer.start(self, keep_history=self.job.settings.oom_snapshot)
 
     def _find(self, error: BaseException) -> tuple[BaseException, OomMessage] | None:
         """The OOM that `error` is or was raised from, unless it has been counted."""
@@ -162,23 +157,8 @@ class OomMonitor(Monitor):
         finding = explain(oom, module_costs(history.events) if history else ())
         if in_full:
             self._full_at, self._finding = now, (finding, now)
-        snapshot = guard.attempt("the memory snapshot", self._save_snapshot) if oom.place.startswith("cuda") else None
+        snapshot = guard.attempt(Snapshots.name, self._snapshots.take) if oom.place.startswith("cuda") else None
         self.job.emit(oom_event(oom, finding, self.job.wall_time(now), snapshot), urgent=in_full)
-
-    def _save_snapshot(self) -> str | None:
-        if (
-            not self.job.settings.oom_snapshot
-            or self._snapshots >= _MOST_SNAPSHOTS
-            or not (folder := self.job.folder())
-        ):
-            return None
-        self._snapshots += 1
-        path = folder / "snapshots" / f"oom-rank{self.job.rank}-{os.getpid()}-{self._snapshots}.pickle"
-        snapshot = pickle.dumps(sys.modules["torch"].cuda.memory._snapshot())
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(snapshot)
-        guard.say(f"saved a memory snapshot to {path}; open it at https://pytorch.org/memory_viz")
-        return str(path)
 
 
 def _measure(oom: Oom, device: Device, free_bytes: int | None) -> None:
@@ -214,32 +194,3 @@ def _text(error: BaseException) -> str:
         return str(error)
     except Exception:
         return ""
-
-
-_listeners: "weakref.WeakSet[OomMonitor]" = weakref.WeakSet()
-_attached = False
-
-
-def _observe_allocator(torch: Any, keep_history: bool) -> None:
-    """Attach when the job initialises CUDA, since attaching would. An observer cannot be detached, so attach one."""
-    from torchvitals.hooks import dynamo
-
-    def observer(index: int, requested_bytes: int, _allowed_bytes: int, free_bytes: int) -> None:
-        for monitor in list(_listeners):  # an exception from here would replace the job's own
-            guard.attempt(monitor.name, monitor.observe, index, requested_bytes, free_bytes, sys._getframe().f_back)
-
-    def attach() -> None:
-        global _attached
-        if torch.cuda.get_allocator_backend() != "native":
-            return
-        if not _attached:
-            _attached = True
-            torch._C._cuda_attach_out_of_memory_observer(dynamo.opaque(observer))
-        if keep_history and not getattr(torch._C, "_cuda_isHistoryEnabled", bool)():
-            torch.cuda.memory._record_memory_history(stacks="python", max_entries=_SNAPSHOT_ENTRIES)
-
-    torch.cuda._lazy_call(lambda: guard.attempt("the allocator's OOM observer", attach))
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_listeners.clear)
