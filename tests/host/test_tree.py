@@ -8,7 +8,7 @@ import pytest
 
 from tests.host import puppets
 from tests.host.puppets import MIB
-from torchvitals.sensors import ranks
+from torchvitals.sensors import ranks, tree_memory
 from torchvitals.sensors.pace import Budget
 from torchvitals.sensors.processes import ProcSource, PsutilSource
 from torchvitals.sensors.tree import ProcessTree
@@ -48,6 +48,19 @@ def test_inherited_pages_count_once(puppet, source):
     assert sample.memory_bytes == mib(130)
     assert sample.peak_memory_bytes == mib(130)
     assert [member.private_bytes // (10 * MIB) for member in sample.members] == [0, 1, 1, 1]
+
+
+def test_a_large_training_process_is_never_walked_and_its_tree_still_adds_up(puppet, monkeypatch):
+    monkeypatch.setattr(tree_memory, "_LARGEST_SPARED_WALK_BYTES", 50 * MIB)
+    source, walked = ProcSource(), set()
+    source.pages = lambda pid: walked.add(pid) or ProcSource().pages(pid)
+    puppet("hold(60)")
+    tree = attach(puppet, source=source, spare_root=True)
+    for line, expected in [("0", 60), ("fork(), fork(), hold(30)", 90), ("fork(rewrite)", 150), ("end()", 90)]:
+        puppet(line)
+        assert settled(tree).memory_bytes == mib(expected), line
+    assert len(walked) == 3
+    assert puppet.pid not in walked
 
 
 def test_shared_memory_counts_once(puppet):

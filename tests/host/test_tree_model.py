@@ -94,6 +94,7 @@ def test_a_slow_census_is_spread_over_samples_and_then_waits_for_its_budget():
     kernel.walk_seconds = 0.03
     tree = ProcessTree(ROOT, Budget(share=1e-6, burst_seconds=0.01), source=kernel)
     assert (tree.sample().memory_bytes, kernel.walks) == (400, 2)
+    assert (tree.sample().memory_bytes, kernel.walks) == (400, 3)
     assert (tree.sample().memory_bytes, kernel.walks) == (160, 4)
     kernel.tasks[11].cpu += 1
     assert [tree.sample().memory_bytes, tree.sample().memory_bytes, kernel.walks] == [160, 160, 4]

@@ -13,6 +13,7 @@ import pytest
 
 from tests.host import puppets
 from tests.host.puppets import MIB, Puppet
+from tests.support.collector import Collector
 from tests.support.emulator import device_uuid, emulated, script_nvml
 from tests.support.launch import cli, environment, wait_for
 from tests.watch.watchers import rows, watching
@@ -83,7 +84,7 @@ def test_cpu_includes_ended_children_and_orphans_but_not_the_watcher(forked):
 
 def test_the_run_has_constants_risk_and_state_and_no_secret(forked):
     process = forked.process
-    assert process.resource[names.WATCH] == "command"
+    assert (process.resource[names.WATCH], process.resource["service.name"]) == ("command", "puppet.py")
     assert process.resource[names.HOST_CORES] == os.cpu_count()
     assert process.resource[names.HOST_MEMORY] == forked.constants["mem"]
     assert set(process.last.by(names.OOM_RISK, names.POOL)) == {"host", "shm"}
@@ -232,3 +233,18 @@ def test_a_process_that_is_not_ours_is_refused(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
     assert done.returncode == 2
     assert done.stderr == f"torchvitals: process {puppet.pid} is not ours to read: run this as its owner, or as root\n"
+
+
+def test_with_an_endpoint_the_data_goes_there_and_to_no_folder(tmp_path):
+    with Collector() as collector:
+        env = collector.env | {"OTEL_METRIC_EXPORT_INTERVAL": 100}
+        with watching(tmp_path, "--interval", 0.1, "--", *PUPPET, "--token=s3cret", env=env) as watcher:
+            Puppet(watcher)("hold(50)")
+            wait_for(lambda: any((s.value(names.MEMBER_MEMORY) or 0) > 50 * MIB for s in collector.snapshots()))
+            watcher.communicate()
+    last = collector.snapshots()[-1]
+    assert (last.state, watcher.returncode) == ("finished", 0)
+    assert last.value(names.TREE_MEMORY_PEAK) > 50 * MIB
+    assert last.value(names.OOM_RISK, {names.POOL: "host"}) is not None
+    assert "s3cret" not in json.dumps(collector.requests)
+    assert list(tmp_path.iterdir()) == []

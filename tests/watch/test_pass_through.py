@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.launch import cli, wait_for
 from tests.watch.watchers import rows, watching
+from torchvitals.runs.reader import read_run
 
 # Says each signal that it gets. SIGUSR2 is the tests' marker: once it is back, all that came before has been handled.
 LISTENER = """
@@ -118,3 +119,16 @@ def test_a_command_that_cannot_run_gets_the_shells_status_and_leaves_no_run(tmp_
     done = cli("watch", "--", program, status=status, cwd=tmp_path)
     assert done.stderr == f"torchvitals: cannot run {program}: {message}\n"
     assert not (tmp_path / "torchvitals-runs").exists()
+
+
+def test_a_script_needs_no_first_line_and_a_wrong_one_leaves_a_failed_run(tmp_path):
+    script = tmp_path / "script"
+    script.touch(0o755)
+    script.write_text('echo "$1"')
+    done = cli("watch", "--", script, "word", cwd=tmp_path, env={"OTEL_SDK_DISABLED": "true"})
+    assert done.stdout == "word\n"
+    assert "peak memory" in done.stderr
+    assert not (tmp_path / "torchvitals-runs").exists()
+    script.write_text("#!/no/such/interpreter")
+    assert "cannot run" in cli("watch", "--", script, cwd=tmp_path, status=127).stderr
+    assert read_run(tmp_path / "torchvitals-runs").processes[0].last.state == "failed"

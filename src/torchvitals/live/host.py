@@ -22,27 +22,28 @@ class HostMonitor(Monitor):
         self._samples = Budget(share=0.00015, burst_seconds=0.02)
         self._tree: ProcessTree | None = None
         self._sample: TreeSample | None = None
+        self._closed = False
         self._workers: dict[int, int] = {}
         self._worker_cpu_seconds: dict[int, float] = {}  # by worker id, over all the processes that have had it
         self._counted_cpu_seconds: dict[tuple[int, float], float] = {}  # by process
 
     def tick(self, now: float) -> None:
-        if self._tree is None:
+        if self._tree is None and not self._closed:
             ranks.mark_reporting()
-        if self._samples.allows():
+        if self._closed or self._samples.allows():
             self._read()
 
     def close(self) -> None:
-        self._read(last=True)
+        self._closed = True  # the last tick follows, and reads whatever the budget says
 
-    def _read(self, last: bool = False) -> None:
+    def _read(self) -> None:
         start = time.thread_time()
         self._workers = self.job.loader_workers()
         if self._tree is None:
             census = Budget(share=0.00015, burst_seconds=0.05)
-            self._tree = ProcessTree(os.getpid(), census, whole_life=True, is_foreign=self._is_rank)
+            self._tree = ProcessTree(os.getpid(), census, whole_life=True, spare_root=True, is_foreign=self._is_rank)
         self._tree.recheck_foreign()
-        self._sample = self._tree.sample(census=not last)
+        self._sample = self._tree.sample(census=not self._closed)
         counted = {}
         for member in self._sample.members:
             worker = self._workers.get(member.pid, MOST_WORKERS)

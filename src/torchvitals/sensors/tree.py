@@ -41,7 +41,7 @@ class ProcessTree:
 
     `census` paces the costly memory readings. With `whole_life`, what happened before attaching counts too. With
     `count_root` off, the root is only the parent that reaps the others. A descendant for which `is_foreign` is true is
-    left out, with its own descendants.
+    left out, with its own descendants. With `spare_root`, a large root's page tables are never walked.
     """
 
     def __init__(
@@ -51,11 +51,12 @@ class ProcessTree:
         *,
         whole_life: bool = False,
         count_root: bool = True,
+        spare_root: bool = False,
         is_foreign: Callable[[int], bool] = lambda pid: False,
         source: Source | None = None,
     ) -> None:
         self._source = source or default_source()
-        self._memory = TreeMemory(self._source, census)
+        self._memory = TreeMemory(self._source, census, root if spare_root else None)
         self._root = root
         self._count_root = count_root
         self._is_foreign = is_foreign

@@ -12,6 +12,8 @@ from torchvitals.sensors.processes import Pages, Resident, Source, Stat
 
 _SLICE_SECONDS = 0.05  # a census of a huge tree is spread over samples
 _TOLERATED_CHURN = 0.05  # the share of resident bytes that may come or go during a census
+# A walk can hold up the process's own mmap and fork calls, and one late rank holds up all the others.
+_LARGEST_SPARED_WALK_BYTES = 2 * 2**30
 
 
 @dataclass
@@ -29,7 +31,9 @@ class Account:
 
 
 class TreeMemory:
-    def __init__(self, source: Source, budget: Budget) -> None:
+    def __init__(self, source: Source, budget: Budget, spare: int | None = None) -> None:
+        """The process `spare` is walked only while it is small."""
+        self._spare = spare
         self.accounts: dict[int, Account] = {}
         self.usage_bytes = 0
         self.peak_bytes = 0
@@ -76,12 +80,15 @@ class TreeMemory:
                 return False
             self._listed = {pid: account.resident.rss_bytes for pid, account in self.accounts.items()}
             self._waiting, self._walked, self._changed = list(self._listed), {}, False
-        deadline = time.thread_time() + _SLICE_SECONDS
+        # Once the budget is spent, a census goes on at one process a sample: any slower and it would be stale.
+        deadline = time.thread_time() + (_SLICE_SECONDS if self._budget.allows() else 0)
         with self._budget.spending():
-            while self._waiting and time.thread_time() < deadline:
+            while self._waiting:
                 pid = self._waiting.pop()
-                if pages := self._source.pages(pid):
+                if not self._is_spared(pid) and (pages := self._source.pages(pid)):
                     self._walked[pid] = pages
+                if time.thread_time() >= deadline:
+                    break
         return not self._waiting
 
     def adopt_census(self) -> None:
@@ -89,6 +96,8 @@ class TreeMemory:
         churn = sum(rss for pid, rss in self._listed.items() if pid not in self.accounts)
         churn += sum(account.resident.rss_bytes for pid, account in self.accounts.items() if pid not in self._listed)
         walked = {pid: pages for pid, pages in self._walked.items() if pid in self.accounts and pid in self._listed}
+        if self._spare in self.accounts and self._is_spared(self._spare):
+            walked[self._spare] = _inferred(self.accounts[self._spare].resident, list(walked.values()))
         if not walked or churn > _TOLERATED_CHURN * sum(self._listed.values()):
             return
         if any(self._is_borrowing(pid, walked) for pid in walked):
@@ -105,6 +114,9 @@ class TreeMemory:
         self._mapped_bytes = max(pages.rss_bytes - pages.anonymous_bytes for pages in census)
         largest = max(pages.anonymous_bytes for pages in census)
         self._held_outside_bytes = max(largest - private - self._shared_bytes, 0)
+
+    def _is_spared(self, pid: int) -> bool:
+        return pid == self._spare and self._listed.get(pid, 0) > _LARGEST_SPARED_WALK_BYTES
 
     def _is_borrowing(self, pid: int, walked: dict[int, Pages]) -> bool:
         """Between vfork and exec a child uses its parent's page tables, so both claim the same pages as private."""
@@ -134,3 +146,13 @@ class TreeMemory:
         estimate = private + self._shared_bytes + mapped - self._mapped_bytes
         at_least = max(resident.anonymous_bytes for resident in residents) - self._held_outside_bytes
         return min(max(estimate, at_least, 0), sum(resident.rss_bytes for resident in residents))
+
+
+def _inferred(parent: Resident, descendants: list[Pages]) -> Pages:
+    """A parent's pages without a walk, supposing that whatever its descendants share, they share with it."""
+    inherited = max((pages.anonymous_bytes - pages.private_bytes for pages in descendants), default=0)
+    private = max(parent.anonymous_bytes - max(inherited, 0), 0)
+    if any(pages.proportional_bytes is None for pages in descendants):
+        return Pages(parent.rss_bytes, parent.anonymous_bytes, None, private, 0)
+    theirs = sum((p.proportional_bytes or 0) - p.private_bytes - p.private_clean_bytes for p in descendants)
+    return Pages(parent.rss_bytes, parent.anonymous_bytes, max(parent.rss_bytes - theirs, private), private, 0)

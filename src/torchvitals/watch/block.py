@@ -43,5 +43,5 @@ def _start(interval: float) -> Sampler:
     sampler = Sampler(interval)
     tree = ProcessTree(os.getpid(), Budget(share=0.02, burst_seconds=0.1))
     tree.sample()
-    sampler.start(tree)
+    sampler.start(tree, time.monotonic())
     return sampler

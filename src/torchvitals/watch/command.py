@@ -44,7 +44,7 @@ class Witness:
         if sys.platform != "linux":
             return
         reading, self._pipe = os.pipe()
-        actions = [(os.POSIX_SPAWN_DUP2, reading, 0), (os.POSIX_SPAWN_CLOSE, 2)]
+        actions = [(os.POSIX_SPAWN_DUP2, reading, 0), (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
         with contextlib.suppress(OSError):
             self.pid = os.posix_spawnp("cat", ["cat"], {}, file_actions=actions)  # it inherits our blocked signals
         os.close(reading)
@@ -63,10 +63,11 @@ class Command:
     """Make this on the main thread, before any other thread starts: they all inherit the blocked signals."""
 
     def __init__(self, argv: Sequence[str]) -> None:
-        if not shutil.which(argv[0]):  # found out now, a typing mistake neither opens a run nor empties a file
+        program = shutil.which(argv[0])
+        if not program:  # found out now, a typing mistake neither opens a run nor empties a file
             code = errno.EACCES if os.sep in argv[0] and os.path.exists(argv[0]) else errno.ENOENT
             raise CannotRunError(argv[0], OSError(code, os.strerror(code)))
-        self._argv = list(argv)
+        self._program, self._argv = program, list(argv)
         self._environment = dict(os.environ)
         # A signal that is ignored, as under nohup, stays ignored for the command.
         self._signals = {s for name in _FORWARDED if signal.getsignal(s := signal.Signals[name]) != signal.SIG_IGN}
@@ -79,15 +80,21 @@ class Command:
     def start(self) -> None:
         if sys.platform == "linux":  # orphans then become our children, and so stay in the tree
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
         try:
-            self.pid = os.posix_spawnp(
-                self._argv[0], self._argv, self._environment, setsigmask=self._mask, setsigdef=ignored_by_python
-            )
+            self.pid = self._spawn(self._program, self._argv)
         except OSError as error:
             raise CannotRunError(self._argv[0], error) from None
         self._inherited_rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         self._witness.replace()  # only now, so that a signal that came before the command did is forwarded
+
+    def _spawn(self, program: str, argv: list[str]) -> int:
+        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+        try:
+            return os.posix_spawn(program, argv, self._environment, setsigmask=self._mask, setsigdef=ignored_by_python)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC or program == "/bin/sh":
+                raise
+            return self._spawn("/bin/sh", ["sh", program, *argv[1:]])  # a script with no "#!" line, as in a shell
 
     def is_ours(self, pid: int) -> bool:
         return pid == self._witness.pid

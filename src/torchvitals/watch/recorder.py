@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from torchvitals import guard, names
+from torchvitals import guard, names, settings
 from torchvitals.distro import sinks  # noqa: F401 (imported now, so that the run's clock does not include it)
 from torchvitals.distro.outlet import Outlet
 from torchvitals.live.host_risk import HostRisk
@@ -20,7 +20,7 @@ _MOST_SNAPSHOTS = 600
 
 class Recorder:
     def __init__(self, name: str, attributes: Mapping[str, Value], host: HostSensor) -> None:
-        self._outlet = Outlet.open(name, attributes)
+        self._outlet = None if settings.sdk_disabled() else guard.attempt("export", Outlet.open, name, attributes)
         self._host = host
         self._risk = HostRisk(host)
         self._kills_before = host.oom_kills()
@@ -33,20 +33,25 @@ class Recorder:
 
     @property
     def folder(self) -> Path | None:
-        return self._outlet.folder
+        return self._outlet.folder if self._outlet else None
 
     def add(self, sample: Sample, state: str = "running") -> None:
         snapshot = Snapshot(sample.time)
         for point in (*tree_points(sample), *self._members.points(sample)):
             snapshot.add(point)
         self._remember(snapshot, sample, last=state != "running")
+        active_before = self._active
         guard.attempt("OOM risk", self._assess, snapshot, state)
         for known in names.STATES:
             snapshot.add(Point(names.RUN_STATE, int(known == state), {names.STATE: known}))
-        guard.attempt("export", self._outlet.publish, snapshot)
+        if self._outlet:
+            guard.attempt("export", self._outlet.publish, snapshot)
+            if self._active != active_before:  # an alert must not wait for the export interval
+                guard.attempt("export", self._outlet.flush)
 
     def close(self) -> None:
-        self._outlet.close()
+        if self._outlet:
+            guard.attempt("export", self._outlet.close)
 
     def _remember(self, snapshot: Snapshot, sample: Sample, last: bool) -> None:
         snapshots = self.history.snapshots
@@ -70,10 +75,10 @@ class Recorder:
             self.findings.clear()
         for finding in findings:
             self.findings[finding.kind, finding.cause] = finding
-            if (finding.kind, finding.cause, finding.severity) not in self._active:
+            if self._outlet and (finding.kind, finding.cause, finding.severity) not in self._active:
                 self._outlet.emit(finding_event(finding, snapshot.time))
         self._active = {(finding.kind, finding.cause, finding.severity) for finding in findings}
-        alarming = {finding.kind for finding in findings if finding.severity != "info"}
+        alarming = {finding.kind for finding in findings if finding.severity != "info" and state != "finished"}
         for kind in _KINDS:
             snapshot.add(Point(names.FINDING_ACTIVE, int(kind in alarming), {names.FINDING_KIND: kind}))
 

@@ -63,10 +63,10 @@ class Sampler:
         self._thread = threading.Thread(target=self._run, name="torchvitals-watch", daemon=True)
         self.cpu_seconds = 0.0  # of the sampling thread, once stopped
 
-    def start(self, tree: ProcessTree, listeners: Sequence[tuple[str, Listener]] = ()) -> None:
-        """A listener that fails is switched off under its name."""
+    def start(self, tree: ProcessTree, since: float, listeners: Sequence[tuple[str, Listener]] = ()) -> None:
+        """A listener that fails is switched off under its name. `since` is a `time.monotonic()` reading."""
         self._tree, self._listeners = tree, listeners
-        self._started = time.monotonic()
+        self._started = since
         self._thread.start()
 
     def stop(self, *, fresh_gpus: bool = False) -> Sample | None:

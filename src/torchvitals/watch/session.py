@@ -22,9 +22,9 @@ from torchvitals.watch.recorder import Recorder
 from torchvitals.watch.sampler import Listener, Measurement, Sampler
 from torchvitals.watch.tsv import TsvFiles
 
-_CENSUS_SHARE = 0.005
+_CENSUS_SHARE = 0.003
 _CENSUS_BURST_SECONDS = 0.1
-_ALIVE_CHECK_SECONDS = 0.25
+_ALIVE_CHECK_SECONDS = 0.5
 
 
 class Options(NamedTuple):
@@ -52,12 +52,11 @@ class _Session:
         if options.tsv_prefix is not None:
             self._listeners.append(("--tsv", TsvFiles(options.tsv_prefix, machine, nvml).add))
         attributes = {names.WATCH: "pid" if pid else "command", **machine_attributes(machine, nvml)}
-        self._recorder = guard.attempt("recording", Recorder, name, attributes, host)
-        if self._recorder:
-            self._listeners.append(("recording", self._recorder.add))
+        self._recorder = Recorder(name, attributes, host)
+        self._listeners.append(("recording", self._recorder.add))
 
-    def start(self, tree: ProcessTree) -> None:
-        self._sampler.start(tree, self._listeners)
+    def start(self, tree: ProcessTree, since: float) -> None:
+        self._sampler.start(tree, since, self._listeners)
 
     def finish(self, status: int, peak_rss_bytes: int = 0) -> Outcome:
         outcome = Outcome(status)
@@ -65,13 +64,11 @@ class _Session:
             peak_bytes = max(last.tree.peak_memory_bytes, peak_rss_bytes)
             last = last._replace(tree=last.tree._replace(peak_memory_bytes=peak_bytes))
             outcome.used, outcome.gpu_totals_because = Measurement.up_to(last), last.gpu_totals_because
-        if recorder := self._recorder:
-            if last:
-                guard.attempt("recording", recorder.add, last, "failed" if status else "finished")
-            guard.attempt("closing the run", recorder.close)
-            outcome.findings, outcome.folder = list(recorder.findings.values()), recorder.folder
-            for path in self._plots:
-                guard.attempt(f"--plot {path}", _plot, recorder, path)
+            guard.attempt("recording", self._recorder.add, last, "failed" if status else "finished")
+        self._recorder.close()
+        outcome.findings, outcome.folder = list(self._recorder.findings.values()), self._recorder.folder
+        for path in self._plots:
+            guard.attempt(f"--plot {path}", _plot, self._recorder, path)
         return outcome
 
 
@@ -87,11 +84,17 @@ def watch_command(argv: Sequence[str], options: Options) -> Outcome:
     from torchvitals.watch.command import Command
 
     command = Command(argv)
-    session = _Session(os.path.basename(argv[0]), None, options)
+    session = _Session(_script_in(argv) or os.path.basename(argv[0]), None, options)
     census = Budget(_CENSUS_SHARE, _CENSUS_BURST_SECONDS)
     tree = ProcessTree(os.getpid(), census, count_root=False, is_foreign=command.is_ours)
-    command.start()
-    session.start(tree)
+    since = time.monotonic()
+    try:
+        command.start()
+    except TorchVitalsError:  # the run is open, so say there that it failed
+        session.start(tree, since)
+        session.finish(1)
+        raise
+    session.start(tree, since)
     status = command.wait()
     return session.finish(status, command.peak_rss_bytes)
 
@@ -109,11 +112,19 @@ def watch_pid(pid: int, options: Options, duration: float) -> Outcome:
         tree = ProcessTree(pid, Budget(_CENSUS_SHARE, _CENSUS_BURST_SECONDS), is_foreign=os.getpid().__eq__)
     except ProcessLookupError:
         raise TorchVitalsError(f"process {pid} has ended") from None
-    session.start(tree)
+    session.start(tree, time.monotonic())
     deadline = time.monotonic() + duration
     while not stops and tree.root_alive() and (left := deadline - time.monotonic()) > 0:
         time.sleep(min(left, _ALIVE_CHECK_SECONDS))
     return session.finish(0)
+
+
+def _script_in(argv: Sequence[str]) -> str | None:
+    """`python train.py` is named after its script, as under the launcher. No other argument is ever used."""
+    if not argv or not os.path.basename(argv[0]).startswith("python"):
+        return None
+    script = next((word for word in argv[1:] if word not in ("-u", "-B", "-I", "-O", "-S")), "")
+    return os.path.basename(script) if script.endswith(".py") and not script.startswith("-") else None
 
 
 def _name_of(pid: int) -> str:
@@ -125,7 +136,7 @@ def _name_of(pid: int) -> str:
             open(f"/proc/{pid}/smaps", "rb").close()
         else:
             process.memory_info()
-        return process.name()
+        return _script_in(process.cmdline()) or process.name()
     except psutil.ZombieProcess:
         raise TorchVitalsError(f"process {pid} has ended") from None
     except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError, OverflowError):
