@@ -98,6 +98,18 @@ def test_a_regression_fails_only_when_asked_to(command, runs, slower):
     assert "the same run" in command("compare", runs, runs / "made", "--fail-on-regression").stdout
 
 
+def test_runs_too_short_for_blocks_are_compared_on_their_kept_steps(command, tmp_path):
+    def short(name, step):
+        spans = [made.step_request(number, made.START + number, step, "first") for number in range(3, 11)]
+        spans += [made.step_request(n, made.START, {"forward": 9.0}, why) for n, why in ((1, "first"), (15, "slow"))]
+        return made.write(made.process(step, steps=20, shots=1), tmp_path / name, spans)
+
+    before, after = short("a", made.STEP), short("b", {**made.STEP, "backward": 0.08})
+    found = json.loads(command("compare", before, after, "--fail-on-regression", "--json", status=1).stdout)
+    assert found["seconds"]["mean_step"]["difference"] == pytest.approx(0.02, abs=1e-5)
+    assert "single steps" in found["notes"][0]
+
+
 def test_a_gate_that_cannot_judge_does_not_pass(command, runs, tmp_path):
     short = made.write(made.process(steps=2, shots=1), tmp_path / "short")
     assert "cannot judge" in command("compare", runs, short, "--fail-on-regression", status=2).stderr

@@ -4,6 +4,7 @@ import random
 import pytest
 
 from tests.report import made
+from torchvitals import names
 from torchvitals.diagnosis.blocks import blocks
 from torchvitals.diagnosis.changes import change
 from torchvitals.report.comparison import compare_runs
@@ -58,6 +59,11 @@ def test_the_verdict_names_the_phase_and_the_module():
     assert render(compare(after, before)).startswith("Faster")
 
 
+def test_a_change_is_ruled_out_only_by_a_narrow_interval():
+    assert render(compare(made.process(noise=0.01), made.process(noise=0.01, seed=1))).startswith("No change")
+    assert render(compare(made.process(noise=0.5), made.process(noise=0.5))).startswith("No clear change")
+
+
 def test_the_threshold_decides():
     assert not compare(made.process(), made.process(SLOW_BACKWARD), threshold=0.25).regressions
 
@@ -98,6 +104,12 @@ def test_peak_memory_can_regress(before, after, regressions):
     assert list(compare(made.process(extra=before), made.process(extra=after)).regressions) == regressions
 
 
+def test_a_snapshot_that_caught_the_counters_apart_is_no_change_of_batch_size():
+    after = made.process()
+    after.snapshots[20].points[names.SAMPLES] = after.snapshots[25].points[names.SAMPLES]
+    assert "mean_sample" not in compare(made.process(), after).time
+
+
 def test_too_short_a_run_is_not_judged():
     comparison = compare(made.process(steps=3, shots=1), made.process(SLOW_BACKWARD, steps=3, shots=1))
     assert not comparison.regressions
@@ -121,4 +133,3 @@ def test_blocks_hold_the_true_step_time_however_the_snapshots_fall(seed):
     assert 4 <= len(found) <= 12
     for block in found:
         assert block.step_seconds == pytest.approx(0.1) == sum(block.phases.values())
-        assert block.samples == 32 * len(ranks)

@@ -117,6 +117,12 @@ def test_evidence_and_the_next_step_come_before_the_figures():
     assert text.isascii()
 
 
+def test_after_an_oom_its_forecast_is_only_mentioned():
+    findings = [Finding(kind, "critical", f"It is {kind}.", f"Mind the {kind}.") for kind in ("oom_risk", "oom")]
+    text = terminal.render(made.run(made.process(events=[finding_event(found, made.START) for found in findings])))
+    assert "Mind the oom." in text and "Also: It is oom_risk." in text and "Mind the oom_risk" not in text
+
+
 def test_a_summary_from_one_rank_of_many_says_so():
     assert "from 1 of 8 ranks" in terminal.render(made.run(made.process(ranks=8)))
 

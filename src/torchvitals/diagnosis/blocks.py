@@ -13,7 +13,6 @@ from torchvitals import names
 from torchvitals.records import Process, Snapshot
 
 MOST_BLOCKS = 12
-_FEW_BLOCKS = 4
 _WARM_UP_SHARE = 0.1
 _WARM_UP_STEPS = 2
 
@@ -23,7 +22,6 @@ class Block(NamedTuple):
 
     steps: float
     step_seconds: float
-    samples: float | None  # per step, of all ranks together
     phases: dict[str, float]  # what happens between the steps, such as evaluation, is shared out among them
     device_phases: dict[str, float]
 
@@ -40,9 +38,12 @@ def steady_snapshots(process: Process, mode: str) -> list[Snapshot]:
     """One for each step count after the warm-up."""
     total = _steps(process.last, mode)
     by_steps = {_steps(shot, mode): shot for shot in reversed(process.snapshots)}
-    steady = [by_steps[steps] for steps in sorted(by_steps) if steps >= max(_WARM_UP_STEPS, _WARM_UP_SHARE * total)]
     # The last step has no successor to close it, so it holds whatever the script does afterwards.
-    return steady[:-1] if len(steady) > _FEW_BLOCKS else steady
+    return [by_steps[steps] for steps in sorted(by_steps) if warm_up_steps(total) <= steps < total]
+
+
+def warm_up_steps(total: float) -> float:
+    return max(_WARM_UP_STEPS, _WARM_UP_SHARE * total)
 
 
 def _steps(shot: Snapshot, mode: str) -> int:
@@ -66,11 +67,9 @@ def _block(first: Snapshot, last: Snapshot, mode: str) -> Block:
         before, after = first.by(metric, names.PHASE), last.by(metric, names.PHASE)
         return {phase: (seconds - before.get(phase, 0.0)) / steps for phase, seconds in after.items() if before}
 
-    samples = [shot.value(names.SAMPLES, {names.MODE: mode}) or 0 for shot in (first, last)]
     return Block(
         steps,
         (last.step_durations[mode].seconds - first.step_durations[mode].seconds) / steps,
-        (samples[1] - samples[0]) / steps or None,
         phases(names.PHASE_TIME),
         phases(names.PHASE_DEVICE_TIME),
     )
@@ -84,7 +83,6 @@ def _mean(ranks: Sequence[Block]) -> Block:
     return Block(
         fmean(block.steps for block in ranks),
         fmean(block.step_seconds for block in ranks),
-        sum(block.samples or 0 for block in ranks) or None,
         by_phase([block.phases for block in ranks]),
         by_phase([block.device_phases for block in ranks]),
     )

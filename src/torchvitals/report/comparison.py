@@ -1,20 +1,22 @@
 """What changed between two runs, and whether that is a regression."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from torchvitals import names
-from torchvitals.diagnosis.blocks import MOST_BLOCKS, Block, blocks, steady_snapshots
+from torchvitals.diagnosis.blocks import MOST_BLOCKS, Block, blocks, steady_snapshots, warm_up_steps
 from torchvitals.diagnosis.changes import Change, change
 from torchvitals.diagnosis.modules import module_costs
 from torchvitals.records import Run
 from torchvitals.report import words
 from torchvitals.report.charts import spread
 from torchvitals.report.summary import Summary, detail_events, finite, latest_attempt, summarize
+from torchvitals.runs.reader import kept_steps
+from torchvitals.signals.spans import phase_seconds
 
 _TRIM = 0.25  # so that a burst of another program's load, in a quarter of the blocks, does not decide the matter
+_FEW_BLOCKS = 4
 _SAME_BATCH = 0.02
 # Smaller changes in peak memory happen by themselves: a process's share of libraries depends on what else is running.
 _MEMORY_FLOORS = {"peak_host": 256 * 2**20, "peak_device": 16 * 2**20}
@@ -121,7 +123,23 @@ def _side(run: Run, summary: Summary, mode: str) -> Side:
         "activations": saved,
     }
     readings = {name: [float(value) for value in values if value is not None] for name, values in memory.items()}
-    return Side(summary, blocks(ranks, mode), modules, readings)
+    found = blocks(ranks, mode)
+    if len(found) < _FEW_BLOCKS:
+        found = max(found, _single_steps(replace(run, processes=ranks[:1]), mode), key=len)
+    return Side(summary, found, modules, readings)
+
+
+def _single_steps(run: Run, mode: str) -> list[Block]:
+    """For a run too short to have blocks: the steps that were kept. Those kept for being slow are no fair sample."""
+    total = run.processes[0].last.steps(mode)
+    steps = [
+        Block(1, root.seconds, phase_seconds(root), {})
+        for _, root in kept_steps(run)
+        if root.attributes[names.MODE] == mode and root.attributes.get(names.STEP_KEPT) not in ("slow", "detail")
+        if not root.error and isinstance(number := root.attributes[names.STEP_NUMBER], int)
+        if warm_up_steps(total) < number != total
+    ]
+    return spread(steps, MOST_BLOCKS) if len(steps) >= _FEW_BLOCKS else []
 
 
 def _changes(before: Mapping[_Key, Sequence[float]], after: Mapping[_Key, Sequence[float]]) -> dict[_Key, Change]:
@@ -133,14 +151,19 @@ def _time_changes(before: Side, after: Side, mode: str) -> Iterator[tuple[str, C
         steps = [[block.step_seconds for block in side.blocks] for side in (before, after)]
         yield "typical_step", change(steps[0], steps[1], _TRIM)
         yield "mean_step", change(steps[0], steps[1])
-        batches = [[block.samples or 0.0 for block in side.blocks] for side in (before, after)]
-        if all(map(all, batches)) and abs(fmean(batches[1]) / fmean(batches[0]) - 1) > _SAME_BATCH:
-            samples = [[b.step_seconds / (b.samples or 1) for b in side.blocks] for side in (before, after)]
-            yield "typical_sample", change(samples[0], samples[1], _TRIM)
-            yield "mean_sample", change(samples[0], samples[1])
+        first, second = _batch_size(before.summary), _batch_size(after.summary)
+        if first and second and abs(second / first - 1) > _SAME_BATCH:
+            samples = [seconds / first for seconds in steps[0]], [seconds / second for seconds in steps[1]]
+            yield "typical_sample", change(*samples, _TRIM)
+            yield "mean_sample", change(*samples)
     elif mode in before.summary.step_seconds and mode in after.summary.step_seconds:
         yield "mean_step", Change(before.summary.step_seconds[mode], after.summary.step_seconds[mode])
     yield "wall", Change(before.summary.wall_seconds, after.summary.wall_seconds)
+
+
+def _batch_size(summary: Summary) -> float:
+    """Samples a train step, of all ranks together; 0 if unknown."""
+    return (summary.samples_per_second or 0.0) * summary.step_seconds.get("train", 0.0)
 
 
 def _phase_changes(before: Side, after: Side, pick: Callable[[Block], dict[str, float]]) -> dict[str, Change]:
@@ -163,6 +186,8 @@ def _notes(before: Side, after: Side, time: Mapping[str, Change]) -> Iterator[st
     for letter, side, other in (("A", before, after), ("B", after, before)):
         if side.summary.state != "finished":
             yield f"{letter} {words.outcome(side.summary)}."
+        if side.blocks and sum(block.steps for block in side.blocks) <= MOST_BLOCKS:
+            yield f"{letter} is measured on a few single steps, so its intervals may be too narrow."
         if side.summary.attempts > 1:
             yield f"{letter} was restarted; step times are from its last attempt."
         if other.modules and (own := side.modules.keys() - other.modules.keys()):

@@ -59,9 +59,9 @@ def _verdict(comparison: Comparison) -> Iterator[str]:
         yield from _cause(comparison, -1)
     else:
         name, found = next(iter(judged.items()))
-        within = f"No change in speed beyond {comparison.threshold:.0%}"
-        clear = abs(found.relative or 0.0) <= comparison.threshold
-        yield f"{within if clear else 'Too noisy to call'}: {_speed(name, found)}."
+        ruled_out = abs(found.difference) + (found.margin or 0.0) <= comparison.threshold * found.before
+        verdict = "No change" if ruled_out else "No clear change"
+        yield f"{verdict} in speed beyond {comparison.threshold * 100:g}%: {_speed(name, found)}."
 
 
 def _speed(name: str, found: Change) -> str:
@@ -84,8 +84,8 @@ def _cause(comparison: Comparison, sign: int) -> Iterator[str]:
 
 
 def _describe(side: Side) -> str:
-    steps = sum(block.steps for block in side.blocks)
-    used = f"; {words.count(round(steps))} steps in {len(side.blocks)} blocks, after warm-up" if side.blocks else ""
+    steps = round(sum(block.steps for block in side.blocks))
+    used = f"; {steps:,} steps after warm-up, in {len(side.blocks)} blocks" if side.blocks else ""
     return f"{side.summary.name}, run {side.summary.run_id}{used}"
 
 

@@ -83,6 +83,6 @@ def _note(process: Process, where: Mapping[str, Scalar], eta: float | None) -> s
         sentences.append(f"{format_bytes(headroom)} to spare at the recent peak.")
     if (risk := process.last.value(names.OOM_RISK, where)) is not None:
         sentences.append(f"OOM risk {risk:.2f} of 1.")
-    if eta is not None:
+    if eta is not None and eta >= 1:
         sentences.append(f"At this rate it runs out in {format_seconds(eta)}.")
     return " ".join(sentences)

@@ -8,9 +8,8 @@ from torchvitals.report.summary import Summary, summarize
 from torchvitals.text import format_bytes, format_seconds
 
 PAGE_HINT = "For charts: torchvitals report --html"
-_FINDINGS_IN_FULL = 2
 _FINDINGS_IN_BRIEF = 4
-_EVIDENCE_LINES = 6
+_EVIDENCE_LINES = 8
 _MODULES = 3
 _PROCESSES = 5
 _BAR_COLUMNS = 24
@@ -24,12 +23,12 @@ def render(run: Run) -> str:
 def render_summary(summary: Summary, footer: Sequence[str] = ()) -> str:
     sections = [*_verdict(summary), *(list(part(summary)) for part in (_figures, _phases, _modules, _processes))]
     sections.append([line for warning in summary.warnings[:3] for line in words.wrap("Note: ", warning)])
-    sections.append([line for text in footer for line in words.wrap("", text)])
+    sections.append([line for text in footer for line in words.wrap("", text, keep_paths=True)])
     return "\n\n".join("\n".join(line.rstrip() for line in section) for section in sections if section)
 
 
 def _verdict(summary: Summary) -> Iterator[list[str]]:
-    problems = words.problems(summary)[:_FINDINGS_IN_FULL]
+    problems = words.leading(summary)
     if not problems:
         yield words.wrap("torchvitals: ", words.quiet_verdict(summary)) + words.wrap("  ", words.quiet_detail(summary))
     for index, finding in enumerate(problems):

@@ -7,6 +7,8 @@ from torchvitals.report.summary import Summary
 from torchvitals.text import format_seconds, printable
 
 WIDTH = 80
+_FINDINGS_IN_FULL = 2
+_MEMORY_KINDS = ("oom", "killed", "oom_risk", "memory_leak")
 _TITLES = {
     "input_bound": "waiting for data",
     "straggler": "one rank holds up the others",
@@ -35,6 +37,12 @@ def title(finding: Finding) -> str:
 
 def problems(summary: Summary) -> list[Finding]:
     return [finding for finding in summary.findings if finding.severity != "info"]
+
+
+def leading(summary: Summary) -> list[Finding]:
+    """The findings to show in full. After a memory finding, the earlier warnings of the same trouble are history."""
+    found = problems(summary)[:_FINDINGS_IN_FULL]
+    return found[:1] if all(finding.kind in _MEMORY_KINDS for finding in found) else found
 
 
 def healthy(summary: Summary) -> bool:
@@ -114,8 +122,13 @@ def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else f"...{text[3 - width :]}"
 
 
-def wrap(label: str, text: str) -> list[str]:
+def wrap(label: str, text: str, keep_paths: bool = False) -> list[str]:
     """Lines of at most 80 columns, hanging under the end of `label`."""
     return textwrap.wrap(
-        printable(text), WIDTH, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False
+        printable(text),
+        WIDTH,
+        initial_indent=label,
+        subsequent_indent=" " * len(label),
+        break_long_words=not keep_paths,
+        break_on_hyphens=False,
     )
