@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import ssl
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -10,13 +11,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from torchvitals.runs import decode, protobuf
 
 SIGNALS = ("traces", "metrics", "logs")
+DECODERS = {"gzip": gzip.decompress, "deflate": zlib.decompress}
 
 
 class Collector:
     """Set `answer` to an HTTP status, or to "hang". `stop` and `start` keep the port."""
 
-    def __init__(self, protocol="http/protobuf"):
-        self.protocol, self.port, self.answer = protocol, 0, 200
+    def __init__(self, protocol="http/protobuf", tls=None):
+        """`tls` is the paths of a certificate and its key. Clients must then show the same certificate."""
+        self.protocol, self.tls, self.port, self.answer = protocol, tls, 0, 200
         self.requests = {signal: [] for signal in SIGNALS}  # those taken, as OTLP JSON
         self.headers = []  # of every attempt
         self._server = None
@@ -29,8 +32,15 @@ class Collector:
 
     @property
     def env(self):
-        url = f"http://127.0.0.1:{self.port}"
-        return {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_EXPORTER_OTLP_PROTOCOL": self.protocol}
+        return {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": self.url,
+            "OTEL_EXPORTER_OTLP_PROTOCOL": self.protocol,
+            "no_proxy": "127.0.0.1",
+        }
+
+    @property
+    def url(self):
+        return f"http{'s' if self.tls else ''}://127.0.0.1:{self.port}"
 
     def start(self):
         self._stopped = threading.Event()
@@ -65,6 +75,10 @@ class Collector:
         groups = [g for g in self._groups("metrics") if decode.attributes_of(g["resource"]).get("dl.rank") == rank]
         return list(filter(None, (decode.snapshot_of({"resourceMetrics": [group]}) for group in groups)))
 
+    def metric_names(self):
+        scopes = [scope for group in self._groups("metrics") for scope in group.get("scopeMetrics", ())]
+        return {metric["name"] for scope in scopes for metric in scope.get("metrics", ())}
+
     def events(self):
         return [event for request in list(self.requests["logs"]) for event in decode.events_of(request)]
 
@@ -86,14 +100,17 @@ class Collector:
         return answer
 
     def _serve_http(self):
-        receive = self._receive
+        receive, stopped = self._receive, self._stopped
 
         class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"  # connections stay open, as a real collector's do
+
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                body = {"gzip": gzip.decompress, "deflate": zlib.decompress}.get(
-                    self.headers["Content-Encoding"], bytes
-                )(body)
+                if stopped.is_set():
+                    self.close_connection = True
+                    return
+                body = DECODERS.get(self.headers["Content-Encoding"], bytes)(body)
                 signal = self.path.removeprefix("/v1/")
                 self.send_response(receive(signal, body, self.headers.items()) if signal in SIGNALS else 404)
                 self.send_header("Content-Length", "0")
@@ -104,6 +121,11 @@ class Collector:
 
         server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
         server.handle_error = lambda *arguments: None  # a job that stops waiting breaks the pipe
+        if self.tls:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self.tls[0])
+            context.verify_mode = ssl.CERT_REQUIRED
+            context.load_cert_chain(*self.tls)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         self.port = server.server_port
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         return server
@@ -124,6 +146,11 @@ class Collector:
             name = f"opentelemetry.proto.collector.{word}.v1.{word.title()}Service"
             methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
-        self.port = server.add_insecure_port(f"127.0.0.1:{self.port}")
+        if self.tls:
+            certificate, key = (path.read_bytes() for path in self.tls)
+            credentials = grpc.ssl_server_credentials([(key, certificate)], certificate, require_client_auth=True)
+            self.port = server.add_secure_port(f"127.0.0.1:{self.port}", credentials)
+        else:
+            self.port = server.add_insecure_port(f"127.0.0.1:{self.port}")
         server.start()
         return server

@@ -10,7 +10,7 @@ from torchvitals.distro import destinations, transport
 from torchvitals.errors import TorchVitalsError
 from torchvitals.runs import folder, protobuf
 from torchvitals.runs.encode import Json
-from torchvitals.runs.replay import replay
+from torchvitals.runs.replay import Problem, replay
 from torchvitals.settings import DEFAULT_RUN_DIR, load
 from torchvitals.text import printable
 
@@ -28,15 +28,15 @@ def run(arguments: argparse.Namespace) -> int:
         raise TorchVitalsError("there is nowhere to send it: set OTEL_EXPORTER_OTLP_ENDPOINT")
     transports = {signal: transport.connect(endpoint) for signal, endpoint in endpoints.items()}
 
-    def send(signal: str, request: Json) -> str | None:
+    def send(signal: str, request: Json) -> Problem | None:
         if signal not in endpoints:
-            return "no endpoint is set for them"
+            return Problem("no endpoint is set for them")
         try:
             message = protobuf.from_json(signal, request)
-        except (ParseError, TypeError) as error:
+        except (ParseError, TypeError, AttributeError) as error:
             raise ValueError(error) from None
         refusal = transports[signal].send(message, endpoints[signal].timeout_seconds)
-        return refusal and f"{endpoints[signal].address}: {refusal.reason}"
+        return refusal and Problem(f"{endpoints[signal].address}: {refusal.reason}", refusal.this_request_only)
 
     progress = replay(location, send)
     if arguments.json:
@@ -49,6 +49,6 @@ def run(arguments: argparse.Namespace) -> int:
     elif not progress.left:
         print(f"Nothing in {printable(location)} is waiting to be sent.")
     if progress.left:
-        reasons = "; ".join(f"{signal}: {problem}" for signal, problem in progress.problems.items())
+        reasons = "; ".join(f"{signal}: {problem.reason}" for signal, problem in progress.problems.items())
         raise TorchVitalsError(f"{progress.left} requests were not taken and are kept for the next replay ({reasons})")
     return 0

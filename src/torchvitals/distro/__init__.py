@@ -9,7 +9,7 @@ from torchvitals.guard import attempt
 from torchvitals.settings import sdk_disabled
 
 
-class TorchVitalsDistro(BaseDistro):  # type: ignore[misc]
+class TorchVitalsDistro(BaseDistro):
     def _configure(self, **kwargs: Any) -> None:
         # With another distro installed, the loader would pick the configurator by chance.
         os.environ.setdefault("OTEL_PYTHON_CONFIGURATOR", "torchvitals")

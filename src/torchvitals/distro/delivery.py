@@ -12,6 +12,7 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 from torchvitals.distro import transport
 from torchvitals.distro.destinations import Endpoint
 from torchvitals.guard import attempt, say
+from torchvitals.hooks.thread import in_loader_worker
 
 MAX_WAITING = 64
 RETRY_SECONDS = 0.5
@@ -118,10 +119,15 @@ class Delivery:
         address = self._endpoints[signal].address
         if refusal is None:
             if [key for key in ((address, ""), (address, signal)) if self._outages.pop(key, None)]:
-                say(f"{address} is taking data again")
+                _tell(f"{address} is taking data again")
             return
         key = (address, "" if refusal.transient else signal)
-        if key not in self._outages:
-            self._outages[key] = _Outage()
-            say(f"cannot send {key[1] or 'data'} to {address} ({refusal.reason}); {self._where_spooled()}")
-        self._outages[key].extend(refusal.retry_after_seconds)
+        new = _Outage()
+        if (outage := self._outages.setdefault(key, new)) is new:  # in one step: `settle` is on another thread
+            _tell(f"cannot send {key[1] or 'data'} to {address} ({refusal.reason}); {self._where_spooled()}")
+        outage.extend(refusal.retry_after_seconds)
+
+
+def _tell(message: str) -> None:
+    if not in_loader_worker():  # or every worker would repeat it in every epoch
+        say(message)

@@ -1,6 +1,7 @@
 """Run a function when the process ends."""
 
 import atexit
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -15,7 +16,8 @@ def at_exit(function: Callable[[], None]) -> None:
     def run() -> None:
         if os.getpid() in waiting:
             waiting.clear()
-            attempt("the flush at exit", function)
+            with contextlib.suppress(KeyboardInterrupt):  # someone who will not wait needs no traceback of ours
+                attempt("the flush at exit", function)
 
     atexit.register(run)
     # A forked child of multiprocessing skips atexit, but runs these.

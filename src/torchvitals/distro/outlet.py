@@ -3,7 +3,9 @@
 import math
 import os
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +17,11 @@ from torchvitals.distro.identity import Identity
 from torchvitals.distro.worker import seconds_until
 from torchvitals.guard import attempt, say, say_once
 from torchvitals.records import Event, Snapshot, Span
+from torchvitals.runs.encode import encodable, encodable_values
 from torchvitals.signals.compat import logs_module
 from torchvitals.signals.emitter import EventEmitter, MetricEmitter, SpanEmitter, metric_emitter, step_trace_id
+
+_opened: Counter[int] = Counter()  # runs, by process
 
 
 class Given(NamedTuple):
@@ -62,7 +67,8 @@ class Outlet:
         """Open the run, and say where its data goes."""
         who = self._pipeline.open_run(self._options, self._start, service_name, attributes, self._copies)
         writer = self._pipeline.load().writer() if self._copies else None
-        self._seed, self.identity = who.trace_seed(writer.generation if writer else 1), who
+        _opened[os.getpid()] += 1  # a process that is instrumented again begins another run
+        self._seed, self.identity = who.trace_seed(writer.generation if writer else _opened[os.getpid()]), who
         places = self._pipeline.destinations.describe() if self._exports else []
         places += ["the configured OpenTelemetry providers"] if any(self._foreign) else []
         places += [_shortest(writer.run_folder)] if writer else []
@@ -101,18 +107,23 @@ class Outlet:
 
     def emit(self, event: Event) -> None:
         for emitter in self._event_emitters:
-            emitter.emit(event)
+            emitter.emit(_encodable_event(event))
 
     def emit_span(self, root: Span, parent: trace.SpanContext | None = None) -> None:
         mode, number = root.attributes.get(names.MODE), root.attributes.get(names.STEP_NUMBER)
         trace_id = step_trace_id(self._seed, str(mode), number) if isinstance(number, int) else None
-        for emitter in self._span_emitters:
-            emitter.emit(root, trace_id, parent)
+        _make_encodable(root)
+        with self._pipeline.providers.spans.one_tree():
+            for emitter in self._span_emitters:
+                emitter.emit(root, trace_id, parent)
 
-    def flush(self, wait_seconds: float = 0.0, final: bool = False) -> None:
-        """Someone else's providers may ignore the timeout, so a job calls this from a thread that it need not wait for."""
+    def flush(self, wait_seconds: float = 0.0) -> None:
+        """Waiting is for a process that may be about to end, so what is not delivered in time goes to the spool.
+
+        Someone else's providers may ignore the timeout, so a job calls this from a thread that it need not wait for.
+        """
         deadline = time.monotonic() + wait_seconds
-        self._pipeline.flush(wait_seconds, final)
+        self._pipeline.flush(wait_seconds, final=True)
         for provider in reversed(self._foreign) if wait_seconds else ():
             if hasattr(provider, "force_flush"):
                 attempt("flushing the providers", provider.force_flush, int(seconds_until(deadline) * 1000))
@@ -124,13 +135,24 @@ class Outlet:
             attempt("flushing the providers", self._foreign.tracer_provider.force_flush, 1000)
 
     def close(self, wait_seconds: float = pipeline.EXIT_SECONDS) -> None:
-        self.flush(wait_seconds, final=True)
+        self.flush(wait_seconds)
         self._pipeline.end_run()
 
     def _both(self, foreign: Any, ours: Any) -> list[Any]:
         if foreign is None:
             return [ours] if self._exports or self._copies else []
         return [foreign, ours] if self._copies else [foreign]
+
+
+def _encodable_event(event: Event) -> Event:
+    return replace(event, body=encodable(event.body), attributes=encodable_values(event.attributes))
+
+
+def _make_encodable(span: Span) -> None:
+    span.name, span.error = encodable(span.name), encodable(span.error)
+    span.attributes, span.events = encodable_values(span.attributes), list(map(_encodable_event, span.events))
+    for child in span.children:
+        _make_encodable(child)
 
 
 def _global_providers() -> Given:

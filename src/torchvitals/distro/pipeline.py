@@ -1,5 +1,6 @@
 """Our own SDK set-up: providers whose data a background thread moves to the sinks. Nothing here blocks the job."""
 
+import contextlib
 import math
 import os
 import threading
@@ -18,6 +19,7 @@ from torchvitals.distro.worker import Worker, seconds_until
 from torchvitals.guard import attempt, say_once
 from torchvitals.hooks.thread import in_loader_worker
 from torchvitals.records import Snapshot
+from torchvitals.runs.encode import encodable_values
 
 if TYPE_CHECKING:
     from torchvitals.distro.sinks import Sinks
@@ -26,6 +28,7 @@ METRIC_SECONDS = 15.0
 BATCH_SECONDS = 3.0  # with the session's tick, this bounds what SIGKILL can lose
 BUSY_QUEUE = 1024
 EXIT_SECONDS = 2.0
+AFTER_RUN_SECONDS = 0.3  # for what others record once the end of the run has used up the time
 WORKER_EXIT_SECONDS = 0.2  # a loader worker's exit is part of the epoch's end
 
 installed: "Pipeline | None" = None
@@ -51,8 +54,9 @@ class Pipeline:
         )
         self._metric_seconds = self._milliseconds("OTEL_METRIC_EXPORT_INTERVAL", METRIC_SECONDS)
         self._batch_seconds = min(BATCH_SECONDS, self._milliseconds("OTEL_BSP_SCHEDULE_DELAY", BATCH_SECONDS))
-        # Made absolute now, before the script can change directory.
-        self.home = Path.cwd() if os.path.exists(".") and os.access(".", os.X_OK) else Path("/")
+        self.home = Path()
+        with contextlib.suppress(OSError):  # made absolute now, before the script can change directory
+            self.home = Path.cwd()
         self.sinks: Sinks | None = None
         self._reset()
         late = resource.LateResource(self.attributes)
@@ -61,6 +65,19 @@ class Pipeline:
         if hasattr(os, "register_at_fork"):
             after_fork = weakref.WeakMethod(self._after_fork)
             os.register_at_fork(after_in_child=lambda: (method := after_fork()) and method())
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._worker: Worker | None = None
+        self._detected: dict[str, Any] | None = None
+        self._attributes: dict[str, Any] | None = None
+        self._latest: Snapshot | None = None
+        self._sent: Snapshot | None = None
+        self._to_write: deque[Snapshot] = deque(maxlen=256)
+        self._metrics_due = time.monotonic() + self._metric_seconds
+        self._batch_due = 0.0
+        self._flushed_for_exit = False
+        self._run_ended = -math.inf
 
     def install(self) -> None:
         global installed
@@ -94,7 +111,7 @@ class Pipeline:
         detected = resource.detect(service_name) if service_name or self._detected is None else self._detected
         run_id = options.run_id or detected.get(names.RUN_ID)
         who = identity.resolve(run_id, detected.get("k8s.job.uid"), alone=service_name is not None)
-        self._attributes = {**detected, **resource.of_identity(who), **extra}
+        self._attributes = {**detected, **resource.of_identity(who), **encodable_values(extra)}
         root = self.home / os.path.expanduser(options.run_dir or settings.DEFAULT_RUN_DIR)
         self.load().open_run(root, who.folder_name, self._attributes, start, copy)
         self._metrics_due = 0.0
@@ -132,28 +149,16 @@ class Pipeline:
             self._worker.ask(None, EXIT_SECONDS)
 
     def end_run(self) -> None:
-        self._latest = None
+        self._latest, self._run_ended = None, time.monotonic()
 
     def _milliseconds(self, variable: str, default_seconds: float) -> float:
         return max(0.05, destinations.number(variable, default_seconds * 1000, self._complaints.append) / 1000)
 
-    def _reset(self) -> None:
-        self._lock = threading.RLock()
-        self._worker: Worker | None = None
-        self._detected: dict[str, Any] | None = None
-        self._attributes: dict[str, Any] | None = None
-        self._latest: Snapshot | None = None
-        self._sent: Snapshot | None = None
-        self._to_write: deque[Snapshot] = deque(maxlen=256)
-        self._metrics_due = time.monotonic() + self._metric_seconds
-        self._batch_due = 0.0
-        self._flushed_for_exit = False
-
     def _after_fork(self) -> None:
         _inherited.append(self.sinks)
         self.sinks, self._forked = None, True
-        self.providers.spans.items.clear()
-        self.providers.logs.items.clear()
+        for queue in (self.providers.spans.trees, self.providers.spans.items, self.providers.logs.items):
+            queue.clear()
         self._reset()
 
     def _on_item(self, waiting: int) -> None:
@@ -172,7 +177,8 @@ class Pipeline:
 
     def _at_exit(self) -> None:
         if not self._flushed_for_exit:
-            self.flush(WORKER_EXIT_SECONDS if in_loader_worker() else EXIT_SECONDS, final=True)
+            seconds = min(EXIT_SECONDS, AFTER_RUN_SECONDS + time.monotonic() - self._run_ended)
+            self.flush(WORKER_EXIT_SECONDS if in_loader_worker() else seconds, final=True)
 
     def _work(self, reason: object) -> float:
         now, flush = time.monotonic(), reason if isinstance(reason, _Flush) else None
@@ -180,24 +186,26 @@ class Pipeline:
         if flush and flush.deadline is not None and delivery:
             delivery.hurry(flush.deadline)
         while self._to_write:
-            self.load().write_snapshot(self._to_write.popleft())
+            attempt("recording metrics", self.load().write_snapshot, self._to_write.popleft())
         # Events first and spans last: if time runs out, that is the order in which they would be missed.
         if flush or now >= self._batch_due or len(self.providers.logs.items) >= BUSY_QUEUE:
-            self._move("events", self.providers.logs, "put_logs")
+            self._move("events", self.providers.logs.items, "put_logs")
         fresh = self._latest is not self._sent or self._attributes is None
         if flush or (now >= self._metrics_due and (fresh or now >= self._metrics_due + 2)):
             self._metrics_due = now + self._metric_seconds
             attempt("metric export", self._export_metrics)
         if flush or now >= self._batch_due or len(self.providers.spans.items) >= BUSY_QUEUE:
             self._batch_due = now + self._batch_seconds * 0.9
-            self._move("spans", self.providers.spans, "put_spans")
+            self._move("steps", self.providers.spans.trees, "put_trees")
+            self._move("spans", self.providers.spans.items, "put_spans")
         if flush and flush.deadline is not None:
             self._settle(flush.deadline, flush.final)
-        return min(self._batch_seconds, max(0.25, self._metrics_due - time.monotonic()))
+        now = time.monotonic()
+        return max(0.0, min(self._batch_due - now, max(0.25, self._metrics_due - now)))
 
-    def _move(self, what: str, queue: Any, method: str) -> None:
-        if queue.items and (self.destinations.endpoints or self._attributes is not None):
-            attempt(f"export of {what}", getattr(self.load(), method), queue.take())
+    def _move(self, what: str, queue: deque[Any], method: str) -> None:
+        if queue and (self.destinations.endpoints or self._attributes is not None):
+            attempt(f"export of {what}", getattr(self.load(), method), [queue.popleft() for _ in range(len(queue))])
 
     def _export_metrics(self) -> None:
         snapshot, self._sent = self._latest, self._latest

@@ -1,9 +1,11 @@
 """Build the SDK's providers. Their spans and logs wait in plain queues, and their metrics are collected on request."""
 
+import contextlib
 import math
 import os
+import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from opentelemetry import metrics, trace
@@ -19,6 +21,7 @@ from torchvitals.signals.compat import logs_module
 from torchvitals.signals.emitter import PrivateIds
 
 MAX_WAITING = 16_384
+MAX_WAITING_TREES = 1024
 
 _logs_api = logs_module("opentelemetry.{}logs")
 _logs_sdk = logs_module("opentelemetry.sdk.{}logs")
@@ -35,9 +38,6 @@ class _Queue:
         self.items.append(item)
         self._on_item(len(self.items))
 
-    def take(self) -> list[Any]:
-        return [self.items.popleft() for _ in range(len(self.items))]
-
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
         return self._flush(timeout_millis / 1000)
 
@@ -46,9 +46,28 @@ class _Queue:
 
 
 class _SpanQueue(_Queue, SpanProcessor):
+    def __init__(self, on_item: Callable[[int], None], flush: Callable[[float], bool]) -> None:
+        super().__init__(on_item, flush)
+        self.trees: deque[list[ReadableSpan]] = deque(maxlen=MAX_WAITING_TREES)
+        self._thread = threading.local()
+
     def on_end(self, span: ReadableSpan) -> None:
         if span.context is not None and span.context.trace_flags.sampled:
-            self.put(span)
+            if (tree := getattr(self._thread, "tree", None)) is None:
+                self.put(span)
+            else:
+                tree.append(span)
+
+    @contextlib.contextmanager
+    def one_tree(self) -> Iterator[None]:
+        """The spans that this thread ends meanwhile stay together, and so share a line of the run folder."""
+        self._thread.tree = []
+        try:
+            yield
+        finally:
+            if tree := self._thread.__dict__.pop("tree"):
+                self.trees.append(tree)
+                self._on_item(len(self.items))
 
 
 class _LogQueue(_Queue, _logs_sdk.LogRecordProcessor):  # type: ignore[misc,name-defined]

@@ -11,6 +11,7 @@ from opentelemetry.sdk.resources import Resource
 
 from torchvitals import names
 from torchvitals.distro.identity import Identity
+from torchvitals.runs.encode import encodable, encodable_values
 from torchvitals.version import __version__
 
 _FROM_VARIABLES = {
@@ -71,12 +72,12 @@ def detect(service_name: str | None = None) -> dict[str, Any]:
         del standard["service.name"]
     if _INSTANCE not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
         standard[_INSTANCE] = str(uuid.uuid4())
-    return {key: _encodable(value) for key, value in (attributes | standard).items()}
+    return encodable_values(attributes | standard)
 
 
 def of_identity(identity: Identity) -> dict[str, Any]:
     attributes = {
-        names.RUN_ID: _encodable(identity.run_id),
+        names.RUN_ID: encodable(identity.run_id),
         names.RUN_ATTEMPT: identity.attempt,
         names.RANK: identity.rank,
         names.LOCAL_RANK: identity.local_rank,
@@ -92,11 +93,6 @@ def _standard_attributes() -> Mapping[str, Any]:
         return Resource.create().attributes
     except RuntimeError:  # the SDK detects on threads, and none can start once the interpreter is exiting
         return resources.OTELResourceDetector().detect().attributes
-
-
-def _encodable(value: Any) -> Any:
-    """The environment can hold bytes that are not UTF-8, which protobuf refuses."""
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
 def _script_name() -> str:

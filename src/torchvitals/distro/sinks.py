@@ -3,8 +3,10 @@
 Importing this loads protobuf, so it waits until there is something to send.
 """
 
+import contextlib
+import shlex
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from torchvitals import names
 from torchvitals.distro.delivery import Delivery
 from torchvitals.distro.destinations import Destinations
-from torchvitals.guard import attempt
+from torchvitals.guard import attempt, failures, say_once
 from torchvitals.records import Snapshot
 from torchvitals.runs import encode, protobuf
 from torchvitals.runs.writer import OTHER_METRICS, RunWriter
@@ -43,6 +45,7 @@ class Sinks:
     def open_run(self, root: Path, name: str, resource: Mapping[str, Any], start: float, keep_copy: bool) -> None:
         """Without `keep_copy`, the folder is made only when something must be put there."""
         self._resource, self._start, self.keeps_copy = resource, start, keep_copy
+        self._writer = None
         self._make_writer = lambda: RunWriter(root, name, resource, start)
 
     def writer(self) -> RunWriter | None:
@@ -51,22 +54,22 @@ class Sinks:
                 self._writer = attempt(FOLDER, self._make_writer)
             return self._writer
 
-    def put_spans(self, spans: Sequence[Any]) -> None:
-        trees = list(_trees(spans))
+    def put_trees(self, trees: Sequence[Sequence[Any]]) -> None:
         if self._copies("traces"):  # a line for each step, so that thinning and reading can pick steps unparsed
-            self._write("traces", [protobuf.to_json(encode_spans(tree)) for tree in trees])
-        batch: list[Any] = []
-        for tree in trees if self._sends("traces") else ():
-            batch += tree
-            if len(batch) >= BATCH or tree is trees[-1]:
-                self._send("traces", encode_spans(batch))
-                batch = []
+            self._write("traces", [protobuf.to_json(_encode(encode_spans, tree)) for tree in trees])
+        if self._sends("traces"):
+            for batch in _batches([span for tree in trees for span in tree]):
+                self._send("traces", _encode(encode_spans, batch))
+
+    def put_spans(self, spans: Sequence[Any]) -> None:
+        self.put_trees(_batches(spans))
 
     def put_logs(self, records: Sequence[Any]) -> None:
         if self._copies("logs"):
-            self._write("logs", [protobuf.to_json(encode_logs([record])) for record in records])
-        for index in range(0, len(records) if self._sends("logs") else 0, BATCH):
-            self._send("logs", encode_logs(records[index : index + BATCH]))
+            self._write("logs", [protobuf.to_json(_encode(encode_logs, [record])) for record in records])
+        if self._sends("logs"):
+            for batch in _batches(records):
+                self._send("logs", _encode(encode_logs, batch))
 
     def write_snapshot(self, snapshot: Snapshot) -> None:
         if self.keeps_copy:
@@ -112,20 +115,23 @@ class Sinks:
 
     def _where_spooled(self) -> str:
         writer = self.writer()
-        return f"keeping it for `torchvitals replay {writer.run_folder}`" if writer else "it is being dropped"
+        if writer is None or FOLDER in failures:
+            return "it is being dropped"
+        return f"keeping it for `torchvitals replay {shlex.quote(str(writer.run_folder))}`"
 
 
-def _trees(spans: Sequence[Any]) -> Iterator[list[Any]]:
-    """Our spans come children first, so a root ends each tree. Other scopes' spans go together."""
-    ours: list[Any] = []
-    others: list[Any] = []
-    for span in spans:
-        if span.instrumentation_scope is None or span.instrumentation_scope.name != names.SCOPE:
-            others.append(span)
-            continue
-        ours.append(span)
-        if span.parent is None or len(ours) >= 4 * BATCH:
-            yield ours
-            ours = []
-    for rest in (ours, others):
-        yield from (rest[index : index + BATCH] for index in range(0, len(rest), BATCH))
+def _encode(encoder: Callable[[Sequence[Any]], Message], items: Sequence[Any]) -> Message:
+    """One item that protobuf refuses, such as a name that is not UTF-8, must not cost the others."""
+    try:
+        return encoder(items)
+    except Exception as error:
+        say_once(f"leaving out spans or events that cannot be encoded ({type(error).__name__})")
+    request = encoder([])
+    for item in items:
+        with contextlib.suppress(Exception):
+            request.MergeFrom(encoder([item]))
+    return request
+
+
+def _batches(items: Sequence[Any]) -> list[Sequence[Any]]:
+    return [items[index : index + BATCH] for index in range(0, len(items), BATCH)]

@@ -17,12 +17,14 @@ from torchvitals.runs import encode, protobuf
 from torchvitals.version import __version__
 
 USER_AGENT = f"torchvitals/{__version__}"
+_HINTS = {401: ": check the headers", 403: ": check the headers", 404: ": check the path"}
 
 
 class Refusal(NamedTuple):
     reason: str
     transient: bool  # the server is away or busy, as opposed to turning this signal down
     retry_after_seconds: float = 0.0
+    this_request_only: bool = False  # it is malformed or too large, and the next may be taken
 
 
 class Transport(Protocol):
@@ -80,11 +82,9 @@ class _Http:
         if 200 <= response.status < 300:
             return None
         wait = response.headers.get("retry-after", "")
-        hint = {401: ": check the headers", 403: ": check the headers", 404: ": check the path"}.get(
-            response.status, ""
-        )
-        transient = response.status in (408, 429) or response.status >= 500
-        return Refusal(f"HTTP {response.status}{hint}", transient, float(wait) if wait.isdecimal() else 0.0)
+        status = response.status
+        reason, transient = f"HTTP {status}{_HINTS.get(status, '')}", status in (408, 429) or status >= 500
+        return Refusal(reason, transient, float(wait) if wait.isdecimal() else 0.0, status in (400, 413))
 
     def _explain(self, error: Exception, timeout_seconds: float) -> str:
         if isinstance(error, self._errors.NewConnectionError):
@@ -110,8 +110,8 @@ class _Grpc:
         grpc, endpoint = self._grpc, self._endpoint
         target = endpoint.address.partition("://")[2]
         compression = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}.get(endpoint.compression)
-        # By default a channel waits up to two minutes before it tries a lost server again.
-        options = [("grpc.primary_user_agent", USER_AGENT), ("grpc.max_reconnect_backoff_ms", 1000)]
+        # With a pool of its own, a new channel does not inherit the back-off of an old one.
+        options = [("grpc.primary_user_agent", USER_AGENT), ("grpc.use_local_subchannel_pool", 1)]
         if endpoint.url.startswith("https"):
             files = (endpoint.certificate, endpoint.client_key, endpoint.client_certificate)
             credentials = grpc.ssl_channel_credentials(*(Path(file).read_bytes() if file else None for file in files))
@@ -132,8 +132,13 @@ class _Grpc:
             return Refusal("gRPC does not allow one of the headers", transient=True)
         except self._grpc.RpcError as error:
             code = error.code()
+            if code in (codes.UNAVAILABLE, codes.DEADLINE_EXCEEDED):
+                # This channel would wait up to two minutes before it tried the server again.
+                self._call = None
+                self._channel.close()
             if code == codes.DEADLINE_EXCEEDED:
                 return Refusal(f"no answer in {timeout_seconds:.3g} s", transient=True)
             transient = code in (codes.UNAVAILABLE, codes.RESOURCE_EXHAUSTED, codes.ABORTED, codes.CANCELLED)
-            return Refusal(f"gRPC {code.name}: {(error.details() or '')[:200]}", transient)
+            reason = f"gRPC {code.name}: {(error.details() or '')[:200]}"
+            return Refusal(reason, transient, this_request_only=code == codes.INVALID_ARGUMENT)
         return None

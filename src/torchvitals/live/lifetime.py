@@ -12,7 +12,7 @@ from torchvitals.distro import identity
 from torchvitals.distro.exit import at_exit, in_multiprocessing_child
 from torchvitals.guard import attempt
 from torchvitals.hooks import thread
-from torchvitals.live.termination import FLUSH_SECONDS, Termination
+from torchvitals.live.termination import FLUSH_SECONDS, PART, Termination
 from torchvitals.timeline.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Lifetime:
         # Again, so as to run before the shutdown of any provider that has been made since.
         at_exit(self._at_exit)
         end = lambda seconds: session.close("failed", seconds, tidy=False)  # noqa: E731
-        self._termination = attempt("the flush on SIGTERM", Termination, session.flush, end)
+        self._termination = attempt(PART, Termination, session.flush, end)
         return session.ledger
 
     def _new_session(self) -> "Session":
@@ -76,19 +76,17 @@ class Lifetime:
 
     def _end(self, state: str, seconds: float, error: BaseException | None = None) -> None:
         session, self._session = self._session, None
-        if session is not None:
-            session.close(state, seconds, error)
-        self._remove_handler()
-
-    def _remove_handler(self) -> None:
         termination, self._termination = self._termination, None
-        if termination is not None:
-            attempt("the flush on SIGTERM", termination.remove)
+        try:
+            if session is not None:
+                session.close(state, seconds, error)
+        finally:
+            if termination is not None:
+                attempt(PART, termination.remove)
 
     def _after_fork(self) -> None:
         _inherited.append(self._session)
-        self._session, self._start = None, time.perf_counter()
-        self._remove_handler()
+        self._session, self._termination, self._start = None, None, time.perf_counter()
         if self._on:
             thread.connect(self._begin)
 

@@ -9,6 +9,7 @@ from torchvitals.records import Process, Run
 
 MAX_RANKS = 16  # reading more would delay the exit
 WAIT_FOR_RANKS_SECONDS = 1.0
+RENDER_SECONDS = 0.3
 
 
 def renderer() -> Callable[[Run], str]:
@@ -21,18 +22,19 @@ def final_run(run_id: str, own: Process, folder: Path | None, world_size: int, d
     """The run as `torchvitals report` will read it or, failing that, as this process remembers it."""
     from torchvitals.runs.reader import read_run
 
-    deadline = min(deadline, time.monotonic() + WAIT_FOR_RANKS_SECONDS)
+    patience = min(deadline, time.monotonic() + WAIT_FOR_RANKS_SECONDS)
     while folder is not None and world_size <= MAX_RANKS:
         began = time.monotonic()
         try:
-            run = read_run(folder)
+            run = read_run(folder, deadline=deadline - RENDER_SECONDS)
         except (TorchVitalsError, OSError):
             break
         latest = [process for process in run.processes if process.attempt == own.attempt]
         if not any(process.rank == own.rank and process.last.state == own.last.state for process in latest):
             break  # our own last lines could not be written
         running = any(process.alive and process.last.state in ("starting", "running") for process in latest)
-        if not running or own.last.state == "failed" or 2 * time.monotonic() - began + 0.1 > deadline:
+        awaited = running or len(latest) < world_size
+        if not awaited or own.last.state == "failed" or 2 * time.monotonic() - began + 0.1 > patience:
             return run
         time.sleep(0.1)
     return Run(run_id, [own], folder)

@@ -5,119 +5,130 @@ SIGINT needs nothing: it raises `KeyboardInterrupt`, and the flush at exit follo
 
 import contextlib
 import ctypes
-import faulthandler
 import os
-import select
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
+from signal import SIG_DFL, SIGTERM
 from types import FrameType
 from typing import Any
 
 from torchvitals.guard import attempt
 from torchvitals.hooks import dynamo
-from torchvitals.live import deadman
 
+if sys.platform == "linux":
+    from torchvitals.live import bell
+
+PART = "the flush on SIGTERM"
 FLUSH_SECONDS = 0.8
-PATIENCE_SECONDS = 0.1  # for the main thread to take the signal itself
 
-
-class _Bell:
-    """A pipe that gets bytes when SIGTERM arrives, even if the main thread is in native code.
-
-    `faulthandler` rings it. Unlike the wake-up descriptor, which asyncio needs, that is for this one signal, and a
-    handler that the job installs later replaces it along with ours.
-    """
-
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self.on_ring: Callable[[], None] | None = None
-        # One descriptor for both ends: a reader then never sees the end of the file, whatever the job closes.
-        reader, writer = os.pipe()
-        self.descriptor = os.open(f"/proc/self/fd/{reader}", os.O_RDWR)
-        os.close(reader)
-        os.close(writer)
-        if deadman.supported():
-            attempt("prompt death on SIGTERM", deadman.arm, self.descriptor)
-        threading.Thread(target=self._listen, name="torchvitals-sigterm", daemon=True).start()
-
-    def _listen(self) -> None:
-        poll = select.poll()
-        poll.register(self.descriptor, select.POLLIN)
-        if poll.poll()[0][1] == select.POLLIN:
-            time.sleep(PATIENCE_SECONDS)
-            if self.on_ring is not None:
-                self.on_ring()
-
-
-_bell: _Bell | None = None
+_installed: "Termination | None" = None
+_bell: "bell.Bell | None" = None
+_forking = threading.local()
 
 
 class Termination:
     def __init__(self, flush: Callable[[float], None], end: Callable[[float], None]) -> None:
         """`flush` and `end` each take the seconds that they may use. Neither is called in a forked child."""
+        global _installed
         self._flush, self._end, self._pid = flush, end, os.getpid()
-        self._previous: Any = signal.getsignal(signal.SIGTERM)
+        found = signal.getsignal(SIGTERM)
+        # The job may have put back the handler of an earlier session.
+        self._previous: Any = getattr(found, "_torchvitals_replaced", found)
         self._dying = threading.RLock()  # a second SIGTERM interrupts the flush, and kills at once
-        self._handler = dynamo.opaque(lambda number, frame: self._on_signal(number, frame))
-        self._rings = False
-        # Ignored stays ignored, and so does the default in a container's first process. A native handler is not ours to move.
-        default = self._previous == signal.SIG_DFL and os.getpid() != 1 and not _caught_natively()
-        if threading.current_thread() is not threading.main_thread() or not (default or callable(self._previous)):
-            return
-        signal.signal(signal.SIGTERM, self._handler)
-        if default and sys.platform == "linux":
-            attempt("SIGTERM during native code", self._connect_bell)
-
-    def remove(self) -> None:
+        self._handler: Any = dynamo.opaque(lambda number, frame: self._on_signal(number, frame))
+        self._handler._torchvitals_replaced = self._previous
         if threading.current_thread() is not threading.main_thread():
             return
-        if signal.getsignal(signal.SIGTERM) is self._handler:
-            if self._rings:
-                faulthandler.unregister(signal.SIGTERM)
-            signal.signal(signal.SIGTERM, self._previous)
-        elif self._rings:  # unregistering puts back the native handler that it found, so the job's is set again after
-            current = signal.getsignal(signal.SIGTERM)
-            faulthandler.unregister(signal.SIGTERM)
-            signal.signal(signal.SIGTERM, current)
-        self._rings = False
+        if callable(self._previous):
+            _swap_handler(self._handler)
+        # Ignored stays ignored, as does the default in a container's first process. A native handler is left alone.
+        elif self._previous == SIG_DFL and os.getpid() != 1 and (callable(found) or not _caught_natively()):
+            signal.signal(SIGTERM, self._handler)
+            if sys.platform == "linux":
+                attempt(bell.PART, self._connect_bell)
+        _installed = self
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether SIGTERM would come straight to us and, without us, would kill."""
+        return self._previous == SIG_DFL and signal.getsignal(SIGTERM) is self._handler
+
+    def remove(self) -> None:
+        global _installed
+        if _installed is not self or threading.current_thread() is not threading.main_thread():
+            return
+        _installed = None
+        if _bell is not None:
+            _bell.disconnect()
+        if self.is_fatal:
+            signal.signal(SIGTERM, SIG_DFL)
+        elif signal.getsignal(SIGTERM) is self._handler:
+            _swap_handler(self._previous)
 
     def _connect_bell(self) -> None:
         global _bell
+        if _bell is not None:
+            _bell.disconnect()
         if _bell is None or _bell.pid != os.getpid():
-            _bell = _Bell()
-        _bell.on_ring = self._die
-        faulthandler.register(signal.SIGTERM, _bell.descriptor, all_threads=False, chain=True)
-        self._rings = True
+            _bell = bell.Bell()
+        _bell.connect(self._handler, self._die)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        # If another handler is in place, it has called ours, and the decision to exit is its own.
-        if self._previous == signal.SIG_DFL and signal.getsignal(signal.SIGTERM) is self._handler:
+        if self.is_fatal:
             self._die()
             return
+        # A handler of the job's has called ours, or is about to be called. The decision to exit is its own.
         if os.getpid() == self._pid:
-            attempt("the flush on SIGTERM", self._flush, FLUSH_SECONDS)
+            attempt(PART, self._flush, FLUSH_SECONDS)
         if callable(self._previous):
             self._previous(number, frame)
 
     def _die(self) -> None:
         with self._dying if os.getpid() == self._pid else contextlib.nullcontext():
-            if os.getpid() == self._pid:
-                attempt("the flush on SIGTERM", self._end, FLUSH_SECONDS)
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            else:
-                ctypes.CDLL(None).signal(signal.SIGTERM, None)
-            os.kill(os.getpid(), signal.SIGTERM)
-            time.sleep(FLUSH_SECONDS)  # another thread may be the one to take the signal
+            try:
+                if os.getpid() == self._pid:
+                    attempt(PART, self._end, FLUSH_SECONDS)
+            finally:  # another signal's handler may raise during the flush
+                if threading.current_thread() is threading.main_thread():
+                    signal.signal(SIGTERM, SIG_DFL)
+                else:
+                    ctypes.CDLL(None).signal(SIGTERM, None)
+                os.kill(os.getpid(), SIGTERM)
+                time.sleep(FLUSH_SECONDS)  # another thread may be the one to take the signal
+
+
+def _swap_handler(handler: Any) -> None:
+    """Replace one Python handler by another, keeping its flags and any native handler that runs before it."""
+    native = bell.NativeAction() if sys.platform == "linux" else None
+    signal.signal(SIGTERM, handler)
+    if native is not None:
+        native.restore()
 
 
 def _caught_natively() -> bool:
-    try:
-        mask = Path("/proc/self/status").read_text().partition("SigCgt:")[2].split()[0]
-    except (OSError, IndexError):
-        return False
-    return bool(int(mask, 16) >> (signal.SIGTERM - 1) & 1)
+    return sys.platform == "linux" and bell.NativeAction().handler != 0
+
+
+# A child has our handler until its fork hooks have run. A SIGTERM that it took meanwhile would ring its parent's
+# bell, and Python would then forget it, so the parent would die and the child would live. Hence it is held back.
+def _before_fork() -> None:
+    fatal = _installed is not None and _installed.is_fatal
+    _forking.held = fatal and SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM])
+
+
+def _after_fork() -> None:
+    if _forking.__dict__.pop("held", False):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [SIGTERM])
+
+
+def _after_fork_in_child() -> None:
+    if _installed is not None:
+        attempt(PART, _installed.remove)
+    _after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)

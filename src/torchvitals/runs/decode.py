@@ -1,5 +1,6 @@
 """OTLP JSON as records. Only our own scope is read: other instrumentors' data is left for other tools."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -53,7 +54,8 @@ def snapshot_of(request: Json) -> Snapshot | None:
                 snapshot.step_durations[str(attributes.get(names.MODE))] = histogram
             else:
                 value = int(last["asInt"]) if "asInt" in last else float(last.get("asDouble", 0))
-                snapshot.add(Point(metric["name"], value, attributes))
+                if math.isfinite(value):
+                    snapshot.add(Point(metric["name"], value, attributes))
     if last is None:
         return None
     snapshot.time = _seconds(last, "timeUnixNano")

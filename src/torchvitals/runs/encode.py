@@ -28,7 +28,20 @@ def any_value(value: object) -> Json:
         return {"doubleValue": value if math.isfinite(value) else json.dumps(value)}
     if isinstance(value, (list, tuple)):
         return {"arrayValue": {"values": [any_value(item) for item in value]}}
-    return {"stringValue": str(value)}
+    return {"stringValue": encodable(str(value))}
+
+
+def encodable(value: Any) -> Any:
+    """File names and the environment can hold bytes that are not UTF-8, which protobuf refuses."""
+    if isinstance(value, (list, tuple)):
+        return [encodable(item) for item in value]
+    if isinstance(value, str) and not value.isascii():
+        return value.encode(errors="backslashreplace").decode()
+    return value
+
+
+def encodable_values(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: encodable(value) for key, value in attributes.items()}
 
 
 def key_values(attributes: Mapping[str, object]) -> list[Json]:

@@ -26,11 +26,11 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).lstrip(".-")[:100] or "run"
 
 
-def claim(root: Path, name: str, run_id: str, rank: int, attempt: int) -> tuple[Path, int]:
+def claim(root: Path, name: str, run_id: str, rank: int, attempt: int, ranks: object) -> tuple[Path, int]:
     """Make this process's folder, and return it with the run's generation.
 
-    A rank and attempt that is already taken means an earlier launch had the same name. Every rank of this launch
-    sees that, so all move on to `name-2` without talking. A restart joins the latest generation.
+    A rank and attempt that is already taken, or another number of `ranks`, means that an earlier launch had the same
+    name. Every rank of this launch sees that, so all move on to `name-2` without talking. A restart joins the latest.
     """
 
     def run_folder(generation: int) -> Path:
@@ -41,6 +41,8 @@ def claim(root: Path, name: str, run_id: str, rank: int, attempt: int) -> tuple[
         first += 1
     for generation in itertools.count(first):
         run = run_folder(generation)
+        if not attempt and ranks is not None and _ranks_of(run) not in (None, ranks):
+            continue
         run.mkdir(parents=True, exist_ok=True)
         folder = run / f"rank-{rank}.attempt-{attempt}"
         with contextlib.suppress(FileExistsError):
@@ -48,7 +50,7 @@ def claim(root: Path, name: str, run_id: str, rank: int, attempt: int) -> tuple[
             break
     if not (run / RUN_MANIFEST).exists():
         manifest = {"format": FORMAT, "run_id": run_id, "created": time.time(), "torchvitals": __version__}
-        _write_json(run / RUN_MANIFEST, manifest, folder)
+        _write_json(run / RUN_MANIFEST, manifest | ({} if ranks is None else {"world_size": ranks}), folder)
     return folder, generation
 
 
@@ -66,7 +68,9 @@ def is_alive(manifest: Mapping[str, Any]) -> bool | None:
 
 
 def find_run(path: Path) -> tuple[Path, dict[str, Any]]:
-    """`path` if it is a run, else the newest run in it; with its manifest."""
+    """The run that `path` is or is a part of, else the newest run in it; with its manifest."""
+    if (path / PROCESS_MANIFEST).is_file() or (path.name == RUN_MANIFEST and path.is_file()):
+        path = path.resolve().parent
     if not path.is_dir():
         raise NoRunError(f"{path} is not a run folder" if path.exists() else f"{path} does not exist")
     if not (path / RUN_MANIFEST).exists():
@@ -76,7 +80,7 @@ def find_run(path: Path) -> tuple[Path, dict[str, Any]]:
         path = max(runs, key=_created)
     try:
         manifest = read_json(path / RUN_MANIFEST)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise TorchVitalsError(f"{path / RUN_MANIFEST} is damaged: {error}") from None
     version = manifest.get("format")
     if not isinstance(version, int):
@@ -97,6 +101,13 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError("it is not a JSON object")
     return value
+
+
+def _ranks_of(run: Path) -> object:
+    try:
+        return read_json(run / RUN_MANIFEST).get("world_size")
+    except (OSError, ValueError):
+        return None
 
 
 def _created(run: Path) -> float:

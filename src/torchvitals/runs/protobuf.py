@@ -1,4 +1,4 @@
-"""Between OTLP's protobuf messages and its JSON, which differs from protobuf's own: ids are hex and enums are numbers."""
+"""Between OTLP's protobuf messages and its JSON, where, unlike in protobuf's own, ids are hex and enums numbers."""
 
 import base64
 import json

@@ -2,7 +2,9 @@
 
 import heapq
 import json
+import math
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -26,13 +28,21 @@ MAX_DETAIL_EVENTS = 24
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
-def read_run(path: str | os.PathLike[str], max_snapshots: int = MAX_SNAPSHOTS_IN_ALL) -> Run:
-    """Read the run at `path`, or the newest one in it. Long runs are sampled evenly; totals stay exact."""
+def read_run(
+    path: str | os.PathLike[str], max_snapshots: int = MAX_SNAPSHOTS_IN_ALL, deadline: float = math.inf
+) -> Run:
+    """Read the run at `path`, or the newest one in it. Long runs are sampled evenly; totals stay exact.
+
+    Raises TimeoutError as soon as it is plain that the `deadline`, on the monotonic clock, will be missed.
+    """
     location, manifest = folder.find_run(Path(path))
     run = Run(str(manifest.get("run_id", location.name)), [], location)
     folders = folder.process_folders(location)
     share = max(MIN_SNAPSHOTS, min(MAX_SNAPSHOTS, max_snapshots // max(1, len(folders))))
-    for process_folder in folders:
+    began = time.monotonic()
+    for done, process_folder in enumerate(folders):
+        if done and began + (time.monotonic() - began) * len(folders) / done > deadline:
+            raise TimeoutError
         try:
             process = _read_process(process_folder, share, len(folders) > 1, run)
         except (OSError, *_DAMAGE) as error:
@@ -83,7 +93,10 @@ def _read_process(location: Path, snapshots: int, with_steps: bool, run: Run) ->
     # In the order written: the system clock may have been set back, but the last line still has the totals.
     process = Process(dict(manifest["resource"]), float(manifest["start"]), list(by_time.values()), folder=location)
     process.alive = alive
-    lines = list(_lines(location, "logs", run))
+    if not segment_paths(location, "metrics"):  # its end may have been delivered, so it is not known to be killed
+        process.alive = alive or None
+        _warn(run, "this run went to an exporter, and the folder holds only what could not be delivered")
+    lines = list(dict.fromkeys(_lines(location, "logs", run)))  # a crash while thinning leaves lines twice
     details = [line for line in lines if f'"{names.DETAIL_EVENT}"'.encode() in line]
     skipped = set(details) - set(details[:: -(-len(details) // MAX_DETAIL_EVENTS) or 1]) - set(details[-1:])
     for events in _parsed((line for line in lines if line not in skipped), decode.events_of, run):
@@ -115,5 +128,9 @@ def _parsed(lines: Iterable[bytes], read: Callable[[Json], T], run: Run) -> Iter
         try:
             yield read(json.loads(line))
         except _DAMAGE:
-            if (warning := "some lines are damaged and were left out") not in run.warnings:
-                run.warnings.append(warning)
+            _warn(run, "some lines are damaged and were left out")
+
+
+def _warn(run: Run, warning: str) -> None:
+    if warning not in run.warnings:
+        run.warnings.append(warning)

@@ -24,8 +24,8 @@ class RunWriter:
     def __init__(self, root: Path, name: str, resource: Mapping[str, object], start: float) -> None:
         self._resource, self._start = dict(resource), start
         rank, attempt = (int(str(resource.get(key, 0))) for key in (names.RANK, names.RUN_ATTEMPT))
-        run_id = str(resource.get(names.RUN_ID, name))
-        self.folder, self.generation = folder.claim(root, folder.safe_name(name), run_id, rank, attempt)
+        run_id, ranks = str(resource.get(names.RUN_ID, name)), resource.get(names.WORLD_SIZE)
+        self.folder, self.generation = folder.claim(root, folder.safe_name(name), run_id, rank, attempt, ranks)
         folder.describe_process(self.folder, resource, start)
         self._streams = {stream: SegmentWriter(self.folder, stream, *limits) for stream, limits in STREAMS.items()}
         self._spools: dict[str, SegmentWriter] = {}
