@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from torchvitals.live.lifetime import Lifetime
 
 
-class TorchInstrumentor(BaseInstrumentor):  # type: ignore[misc]
+class TorchInstrumentor(BaseInstrumentor):
     """Patches torch once the job imports it, so that variables which the script sets before then still apply."""
 
     _pending: object = None

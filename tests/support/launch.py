@@ -49,7 +49,7 @@ class Result:
 
 def start(script, folder, *arguments, env=None, instrument=True, ranks=None):
     """Start `script`, a path or source text, in `folder`. With `ranks`, it runs under torchrun."""
-    folder = Path(folder)
+    folder = Path(folder).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     if not isinstance(script, Path):
         (folder / "train.py").write_text(textwrap.dedent(script))
@@ -83,8 +83,9 @@ def finish(process, folder, *, status=0, faults=False, timeout=400):
     return Result(process.returncode, stdout, stderr, Path(folder))
 
 
-def launch(script, folder, *arguments, status=0, faults=False, **options):
-    return finish(start(script, folder, *arguments, **options), folder, status=status, faults=faults)
+def launch(script, folder, *arguments, status=0, faults=False, timeout=400, **options):
+    process = start(script, folder, *arguments, **options)
+    return finish(process, folder, status=status, faults=faults, timeout=timeout)
 
 
 def cli(*arguments, status=0, env=None, cwd=None):

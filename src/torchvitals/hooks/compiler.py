@@ -46,7 +46,7 @@ def install(hook: Hook) -> None:
 
 def compilations(unless_last: Container[str] = ()) -> list[Compilation]:
     """Dynamo's own record of its latest compilations; nothing if the last one's key is in `unless_last`."""
-    records = getattr(sys.modules.get("torch._dynamo.utils"), "get_compilation_metrics", list)()
+    records: list[Any] = getattr(sys.modules.get("torch._dynamo.utils"), "get_compilation_metrics", list)()
     records = [record for record in records if getattr(record, "co_name", None)]
     if not records or _key(records[-1]) in unless_last:
         return []

@@ -7,13 +7,13 @@ shift warnings' stack levels; module hooks would break export, scripting, pickle
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from opentelemetry.trace import SpanKind, get_current_span
 
 from torchvitals.guard import attempt
-from torchvitals.hooks import census, dynamo, thread
+from torchvitals.hooks import census, dynamo, models, thread
 from torchvitals.hooks.patch import Hook, Token, end_in_error
 from torchvitals.hooks.thread import local
 from torchvitals.timeline.steps import BACKWARD, DATA
@@ -28,12 +28,7 @@ _is_tracing = torch._C._is_tracing
 _is_grad_enabled = torch.is_grad_enabled
 graph_task_id: Callable[[], int] = getattr(torch._C, "_current_graph_task_id", lambda: -1)
 
-_PASS: Token = (None, None, None, None)
-
-
-class _Model(NamedTuple):
-    label: str
-    batch_first: bool
+_PASS: Token = (None, None, None, None, None)
 
 
 class _NotInherited(dict[str, Any]):
@@ -104,11 +99,11 @@ def _point_dynamo_at(hook: Hook, original: Any, call: Any, module: Any) -> None:
 
 def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
     if local.in_forward:  # a submodule, in a detail step
-        return (None, None, None, _enter_detail(module, args, kwargs))
+        return (None, None, None, None, _enter_detail(module, args, kwargs))
     model = census.models.facts.get(id(module), _PASS)
     if model is _PASS:
         # DataParallel makes new replicas, on new threads, for each batch.
-        model = None if "_is_replica" in vars(module) else census.models.add(module, _describe(module))
+        model = None if "_is_replica" in vars(module) else census.models.add(module, models.describe(module))
     tracker = thread.tracker() if model is not None and graph_task_id() == -1 else None
     if tracker is None or tracker.phase in (DATA, BACKWARD):  # a loss, a transform, or a checkpoint's recomputation
         local.inside = True
@@ -120,7 +115,7 @@ def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token 
     call = tracker.begin_forward(model.label, shapes, samples, tokens, module.training and _is_grad_enabled())
     request = _request(tracker)
     local.in_forward = True
-    return (tracker, call, request, _enter_detail(module, args, kwargs))
+    return (tracker, call, model, request, _enter_detail(module, args, kwargs))
 
 
 def _enter_detail(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -133,7 +128,7 @@ def _enter_detail(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 def _end(module: Any, token: Token, error: BaseException | None) -> None:
     local.inside = False
-    tracker, call, request, detail = token
+    tracker, call, model, request, detail = token
     if detail is not None:
         attempt(DETAIL, detail.leave, module)
     if tracker is None:
@@ -141,6 +136,9 @@ def _end(module: Any, token: Token, error: BaseException | None) -> None:
     local.in_forward = False
     if error is None:
         tracker.leave(call)
+        # After its first forward, by when lazy modules have their shapes. A tracer would record our reading them.
+        if model.sizes is None and not _is_tracing():
+            tracker.ledger.parameters = models.count_parameters(module, model) or tracker.ledger.parameters
     else:
         end_in_error(tracker, call, error, fails_step=request is None or tracker.trained or tracker.fed)
     if request is not None:
@@ -174,22 +172,3 @@ def _shapes(inputs: tuple[Any, ...]) -> Shapes:
 def _is_compiled(module: Any) -> bool:
     frames = sys.modules.get("torch._dynamo.eval_frame")
     return module._compiled_call_impl is not None or isinstance(module, getattr(frames, "OptimizedModule", ()))
-
-
-def _describe(module: Any) -> _Model | None:
-    """None for a module with no weights, such as a loss or a transform."""
-    if "_modules" not in vars(module):
-        return None
-    # Not `parameters()` or `modules()`, which a model may override and which hash what they yield.
-    parts, seen = [module], {id(module)}
-    for part in parts:
-        fresh = {id(child): child for _, child in part._modules.items() if child is not None and id(child) not in seen}
-        seen.update(fresh)
-        parts.extend(fresh.values())
-    scripted = isinstance(module, torch.jit.ScriptModule)
-    if not scripted and not any(len(part._parameters) or "quantized" in type(part).__module__ for part in parts):
-        return None
-    inner = module
-    while type(inner).__name__ in ("OptimizedModule", "DistributedDataParallel", "DataParallel"):
-        inner = next(iter(inner._modules.values()))
-    return _Model(type(inner).__name__, all(vars(part).get("batch_first", True) for part in parts))

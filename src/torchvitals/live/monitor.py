@@ -43,7 +43,7 @@ class Job(Protocol):
     def activity(self) -> Activity: ...
 
     def phase_seconds(self) -> Sequence[float]:
-        """Host seconds by phase, as of the last tick."""
+        """Host seconds by phase, so far."""
 
     def models(self) -> list["Module"]:
         """The outermost modules that were called and are still alive. Do not keep them."""

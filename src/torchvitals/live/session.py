@@ -19,15 +19,14 @@ from torchvitals.live.findings import ActiveFindings
 from torchvitals.live.history import DETAIL_EVENTS, EVENTS_OF_A_NAME, History
 from torchvitals.live.monitor import Activity, Monitor
 from torchvitals.live.spans import StepSpans
-from torchvitals.records import Event, Process, Snapshot
+from torchvitals.records import Event, Finding, Process, Snapshot
 from torchvitals.settings import Settings
 from torchvitals.signals.findings import finding_event
 from torchvitals.signals.training import TrainingMetrics
 from torchvitals.timeline.ledger import Ledger
 
 MONITORS = (
-    "model.ParameterMonitor",
-    "model.CompileMonitor",
+    "compiles.CompileMonitor",
     "host.HostMonitor",
     "gpu.GpuMonitor",
     "device_time.DeviceTimeMonitor",
@@ -115,7 +114,7 @@ class Session:
         )
 
     def phase_seconds(self) -> Sequence[float]:
-        return self._metrics.phase_seconds
+        return self._metrics.phase_seconds(time.perf_counter())
 
     def models(self) -> list[Any]:
         return census.models.alive()
@@ -157,7 +156,7 @@ class Session:
     # What the job's own threads call.
 
     def report_error(self, error: BaseException) -> None:
-        """An exception passes each hook on its way out; its innermost frame tells it from another at the same address."""
+        """An exception passes each hook on its way out. Its innermost frame tells it from a later one."""
         innermost = error.__traceback__
         while innermost is not None and innermost.tb_next is not None:
             innermost = innermost.tb_next
@@ -173,7 +172,7 @@ class Session:
         self._worker.ask(_Flush(deadline), seconds_until(deadline))
 
     def close(self, state: str, seconds: float, error: BaseException | None = None, tidy: bool = True) -> None:
-        """End the run, within `seconds`. `tidy` is False when the training thread may be anywhere, as under a signal."""
+        """End the run within `seconds`. Not `tidy`: the training thread may be anywhere, as under a signal."""
         if self.closed:
             return
         self.closed = True
@@ -201,29 +200,31 @@ class Session:
         flush, now = reason if isinstance(reason, _Flush) else None, time.perf_counter()
         if thread.in_loader_worker():  # its script ran a model while being imported, before it knew
             return math.inf
-        durations = self._metrics.update(now)
         for tracker in [tracker for tracker in list(self.ledger.trackers) if not tracker.thread.is_alive()]:
             if not self.closed:
                 self.ledger.trackers.discard(tracker)
                 attempt("step detection", tracker.finish)
         if not self._stepped and self.ledger.last_step_end is not None:
             self._stepped, self._young_since, self._snapshot_due = True, now, 0.0
-        changed = self._tick_monitors(now)
         self._flush_asked = False
-        if not self.is_open and (self.ledger.is_job or self._events or self._in_long_call(now)):
-            self._outlet.begin()
-        if self.is_open:
-            self._publish(now, durations, flush, changed)
+        self._open_if_job(now)
+        changed = self._tick_monitors(now)
+        if self._open_if_job(now):  # again, for an event that the tick has raised
+            self._publish(flush, changed)
         if flush is not None and flush.state is not None:
             return math.inf
         return min(TICK_SECONDS, max(FIRST_TICK_SECONDS, (now - self._young_since) / 10))
 
-    def _in_long_call(self, now: float) -> bool:
-        lead = self.ledger.lead
-        return lead is not None and lead.current is not None and now - lead.active_at > LONG_CALL_SECONDS
+    def _open_if_job(self, now: float) -> bool:
+        if not self.is_open:
+            lead = self.ledger.lead
+            in_long_call = lead is not None and lead.current is not None and now - lead.active_at > LONG_CALL_SECONDS
+            if self.ledger.is_job or self._events or in_long_call:
+                self._outlet.begin()
+        return self.is_open
 
     def _tick_monitors(self, now: float) -> bool:
-        holding = []
+        holding: list[Finding] = []
         for monitor in self._monitors:
             attempt(monitor.name, monitor.tick, now)
             holding += attempt(monitor.name, lambda m: list(m.findings()), monitor) or ()
@@ -232,9 +233,8 @@ class Session:
             self.emit(finding_event(finding, self.wall_time(now)))
         return changed
 
-    def _publish(self, now: float, durations: dict[str, list[float]], flush: _Flush | None, changed: bool) -> None:
-        outlet, state = self._outlet, flush.state if flush else None
-        outlet.record_durations(durations)
+    def _publish(self, flush: _Flush | None, changed: bool) -> None:
+        now, outlet, state = time.perf_counter(), self._outlet, flush.state if flush else None
         keep = flush is not None or changed or now >= self._snapshot_due
         if keep or outlet.metrics_wanted_in <= 0:
             snapshot = self._snapshot(now, state or ("running" if self._stepped else "starting"))
@@ -256,8 +256,10 @@ class Session:
                 self._summary = attempt("the summary", self._summarise, flush.deadline) or ""
 
     def _snapshot(self, now: float, state: str) -> Snapshot:
-        snapshot = Snapshot(self.wall_time(now), step_durations=dict(self._metrics.histograms))
+        durations = self._metrics.take_durations()
         points = [*self._metrics.points(now, state), *self._findings.points(ended=state == "finished")]
+        snapshot = Snapshot(self.wall_time(now), step_durations=dict(self._metrics.histograms))
+        self._outlet.record_durations(durations)
         for monitor in self._monitors:
             points += attempt(monitor.name, lambda m: list(m.points()), monitor) or ()
         for point in points:

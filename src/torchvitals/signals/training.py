@@ -28,13 +28,16 @@ class TrainingMetrics:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.histograms: dict[str, Histogram] = {}
-        self.phase_seconds = [0.0] * len(names.PHASES)
+        self._phase_seconds = [0.0] * len(names.PHASES)
         self._train_steps = 0
 
-    def update(self, now: float) -> dict[str, list[float]]:
-        """Take in what the ledger has gathered. Returns the new step durations by mode."""
+    def phase_seconds(self, now: float) -> list[float]:
         # A reading can catch the training thread between two lines, and a counter must never fall.
-        self.phase_seconds = list(map(max, self.phase_seconds, self.ledger.phase_seconds(now)))
+        self._phase_seconds = list(map(max, self._phase_seconds, self.ledger.phase_seconds(now)))
+        return self._phase_seconds
+
+    def take_durations(self) -> dict[str, list[float]]:
+        """Move the steps that have closed since the last call into the histograms. Returns them by mode."""
         fresh = {}
         for mode, totals in self.ledger.totals.items():
             if durations := [totals.durations.popleft() for _ in range(len(totals.durations))]:
@@ -54,11 +57,13 @@ class TrainingMetrics:
                 yield Point(names.SAMPLES, totals.samples, attributes)
             if totals.tokens:
                 yield Point(names.TOKENS, totals.tokens, attributes)
-        for phase, seconds in zip(names.PHASES, self.phase_seconds, strict=True):
+        for phase, seconds in zip(names.PHASES, self.phase_seconds(now), strict=True):
             yield Point(names.PHASE_TIME, seconds, {names.PHASE: phase})
         yield Point(names.USEFUL_TIME, ledger.useful_seconds)
         yield Point(names.CHECKPOINTS, ledger.checkpoints)
         yield Point(names.STEP_AGE, max(0.0, now - (ledger.last_step_end or ledger.start)))
+        if ledger.parameters:
+            yield Point(names.PARAMETERS, ledger.parameters)
         if ledger.loader_workers is not None:
             yield Point(names.LOADER_WORKERS, ledger.loader_workers)
         for name in names.STATES:

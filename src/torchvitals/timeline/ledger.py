@@ -49,6 +49,7 @@ class Ledger:
         self.totals = {mode: Totals(keep_all) for mode in MODES}
         self.useful_seconds = 0.0
         self.checkpoints = 0
+        self.parameters = 0
         self.loader_workers: int | None = None
         self.last_step_end: float | None = None
         self.is_job = False  # the process has done more than a launcher would

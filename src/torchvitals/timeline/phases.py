@@ -20,7 +20,7 @@ class PhaseClock:
         self.thread_id = threading.get_ident()
         self.thread = threading.current_thread()
         self.seconds = [0.0] * len(PHASES)
-        self.resting = STARTUP if ledger.lead is None or ledger.lead.resting == STARTUP else OTHER
+        self.resting: int = STARTUP if ledger.lead is None or ledger.lead.resting == STARTUP else OTHER
         self.phase = self.resting
         self.since = ledger.start
         self.active_at = self.clock()

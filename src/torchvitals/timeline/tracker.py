@@ -29,6 +29,7 @@ from torchvitals.timeline.steps import (
 
 MAX_UNDECIDED = 64  # batches that may wait for one shared backward
 STEPS_TO_LEARN = 16  # steps in a row with as many optimizers, before that number is trusted
+MAX_FOLLOWED_BATCHES = 1024
 MIN_LONE_SECONDS = 0.01  # a shorter wait outside any step gets no span
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -45,7 +46,7 @@ class Feed:
 
 
 class _Batch(NamedTuple):
-    index: int  # of its first call
+    first_call: int
     start: float
     end: float
     samples: int | None
@@ -216,6 +217,7 @@ class Tracker(PhaseClock):
             if self.updated and self._resumed is not None:
                 self._split()
             self._settle(self.active_at, final=True)
+        self._end_probes(None, self.active_at)
 
     def recover(self) -> None:
         """A hook was interrupted half way. Forget the calls under way, but keep a finished update."""
@@ -290,23 +292,21 @@ class Tracker(PhaseClock):
         if self._backed or self._undecided:
             self._batch_at = (len(self.calls), now)
             self._forwarded, self._learning, self.taken = False, False, None
-            if len(self.calls) >= MAX_CALLS and final:
-                self._end_probes(None, now)  # a loop with no optimizer would keep them for ever
         else:
             self._discard()
 
     def _close_evals(self) -> None:
         batches, self._undecided = self._undecided, []
-        ends = [batch.index for batch in batches[1:]] + [len(self.calls)]
+        ends = [batch.first_call for batch in batches[1:]] + [len(self.calls)]
         for batch, end in zip(batches, ends, strict=True):
             if "eval" not in self._marked_modes:
                 number = self.ledger.next_number("eval")
-                step = Step("eval", number, batch.start, batch.end, self.calls[batch.index : end])
+                step = Step("eval", number, batch.start, batch.end, self.calls[batch.first_call : end])
                 step.samples = batch.samples
                 if batch is batches[-1] and not self._backed:
                     self._end_probes(step, batch.end)
                 self.ledger.count(step, batch.tokens, self.notable)
-        del self.calls[batches[0].index :]
+        del self.calls[batches[0].first_call :]
 
     def _close(self, mode: str, end: float, failure: Failure | None = None) -> None:
         if (mode in self._marked_modes and not self.marked) or self.start is None:
@@ -382,6 +382,8 @@ class Tracker(PhaseClock):
     def _add_batch(self, samples: int | None, tokens: int) -> None:
         self._batches += 1
         self._tokens += tokens
+        if self._batches == MAX_FOLLOWED_BATCHES:  # a loop with no optimizer would keep its probes for ever
+            self._end_probes(None, self.active_at)
         self._samples = None if samples is None or self._samples is None else self._samples + samples
 
     # Threads.

@@ -1,39 +1,11 @@
-"""Facts about the model: its size, and what the compiler has done to it."""
+"""Count compilations, and give the reason for each recompile."""
 
 from collections.abc import Iterator
 
 from torchvitals import names
-from torchvitals.hooks import census, compiler
+from torchvitals.hooks import compiler
 from torchvitals.live.monitor import Job, Monitor
 from torchvitals.records import Event, Point, Value
-
-RECOUNT_SECONDS = 30.0
-
-
-class ParameterMonitor(Monitor):
-    name = "counting parameters"
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self._count: int | None = None
-        self._counted = (0, False)
-        self._next_at = 0.0
-        self._counts = 0
-
-    def tick(self, now: float) -> None:
-        # Again after the first step, by when lazy modules have their shapes.
-        state = (census.models.additions, self.job.steps() + self.job.steps("eval") > 0)
-        if state != self._counted and now >= self._next_at:
-            try:
-                sizes = {id(p): p.numel() for model in self.job.models() for p in model.parameters()}
-            except (RuntimeError, ValueError):  # the job changed a model meanwhile, or a lazy one is still empty
-                return
-            self._count, self._counted, self._counts = sum(sizes.values()) or self._count, state, self._counts + 1
-            self._next_at = now + RECOUNT_SECONDS if self._counts > 4 else 0.0
-
-    def points(self) -> Iterator[Point]:
-        if self._count is not None:
-            yield Point(names.PARAMETERS, self._count)
 
 
 class CompileMonitor(Monitor):

@@ -1,0 +1,129 @@
+"""What torchvitals costs a job, beside its peers: `make bench`. docs/performance.md gives the method.
+
+Name parts to run only those: mlp, peers, gpu, transformer, bert, memory, start. `--rounds N` narrows the intervals.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.overhead import runner
+from tests.support.launch import BIN, environment, launch
+
+STUDENT_95 = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.37, 9: 2.31}  # by number of rounds
+TOOLS = {"otlp": "torchvitals, OTLP", "folder": "torchvitals, folder", "torchtel": "torchtel", "traceml": "TraceML"}
+
+
+def interval(values):
+    spread = statistics.stdev(values) / len(values) ** 0.5 * STUDENT_95.get(len(values), 2.26)
+    return statistics.mean(values), spread
+
+
+def added_seconds(bare, tool):
+    """CPU added to a step: on the training thread, by the yardstick; and on other threads and at exit, directly."""
+
+    def elsewhere(job):
+        return (job["process_seconds"] - job["step_seconds"] - job["yardstick_seconds"]) / job["steps"]
+
+    bare_step = bare["step_seconds"] / bare["yardstick_seconds"] * tool["yardstick_seconds"] / tool["steps"]
+    return tool["step_seconds"] / tool["steps"] - bare_step, elsewhere(tool) - elsewhere(bare), bare_step
+
+
+def measure(tool, work, rounds, warm_up, seconds):
+    """Returns the mean CPU seconds added to a step, and that as a share of the step."""
+    pairs = [runner.run_pair(tool, work, warm_up, seconds, swap=number % 2) for number in range(rounds)]
+    inline, elsewhere, step = zip(*(added_seconds(*pair) for pair in pairs), strict=True)
+    mean, spread = interval([a + b for a, b in zip(inline, elsewhere, strict=True)])
+    step, at_exit = (
+        statistics.mean(step),
+        statistics.mean(pair[1]["exit_seconds"] - pair[0]["exit_seconds"] for pair in pairs),
+    )
+    print(
+        f"{work:12}{TOOLS[tool]:21}step {step * 1e3:6.2f} ms, added {mean * 1e6:6.0f} +- {spread * 1e6:4.0f} us"
+        f" = {mean / step:7.2%} +- {spread / step:.2%}; off the training thread "
+        f"{statistics.mean(elsewhere) * 1e6:.0f} us"
+        f" = {statistics.mean(elsewhere) / step:.2%}, with {at_exit * 1e3:.0f} ms at exit",
+        flush=True,
+    )
+    return mean, mean / step
+
+
+def memory():
+    """MB added at 100,000 steps, and the growth from there to a million steps or forwards."""
+
+    def read(kind, *marks, instrument=True):
+        with tempfile.TemporaryDirectory() as folder, runner.sink() as endpoint:
+            env = endpoint.env | {"OTEL_PYTHON_TORCH_RUN_DIR": "runs", "PYTHONDONTWRITEBYTECODE": None}
+            job = Path(__file__).with_name("memory_job.py")
+            return list(
+                launch(job, folder, kind, *marks, env=env, instrument=instrument, timeout=3600).printed.values()
+            )
+
+    with ThreadPoolExecutor(2) as pool:
+        steps = pool.submit(read, "steps", 100_000, 1_000_000)
+        forwards, [bare] = read("forwards", 100_000, 1_000_000), read("steps", 100_000, instrument=False)
+    early, late = steps.result()
+    print(f"memory      added {early - bare:.1f} MB at 100,000 steps and {late - bare:.1f} MB at 1,000,000; ", end="")
+    print(f"{forwards[1] - forwards[0]:+.1f} MB from 100,000 to 1,000,000 forwards with no step", flush=True)
+    return late - bare, max(late - early, forwards[1] - forwards[0])
+
+
+def child_start():
+    """Seconds added to the start of a child that never imports torch."""
+    show = [BIN / "opentelemetry-instrument", sys.executable, "-c", "import os; print(os.environ['PYTHONPATH'])"]
+    with tempfile.TemporaryDirectory() as folder, runner.sink() as endpoint:
+        bare = environment(PYTHONDONTWRITEBYTECODE=None, **endpoint.env)
+        ours = bare | {"PYTHONPATH": subprocess.check_output(show, env=bare, cwd=folder, text=True).strip()}
+
+        def seconds(env):
+            began = time.perf_counter()
+            subprocess.run([sys.executable, "-c", "pass"], env=env, cwd=folder, check=True)
+            return time.perf_counter() - began
+
+        mean, spread = interval([seconds(ours) - seconds(bare) for _ in range(20)])
+    print(f"child start added {mean:.3f} +- {spread:.3f} s, from start to exit, the launcher's own loader included")
+    return mean
+
+
+def main():
+    parts = ("mlp", "peers", "gpu", "transformer", "bert", "memory", "start")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", choices=[*parts, []])
+    parser.add_argument("--rounds", type=int, default=4)
+    arguments = parser.parse_args()
+    parts, rounds, bars = arguments.parts or parts, max(2, arguments.rounds), []
+    print(f"{os.cpu_count()} cores; means of {rounds} pairs, with 95% intervals", flush=True)
+    if {"mlp", "peers", "gpu"} & set(parts):
+        ours, _ = measure("otlp", "mlp", rounds, 3, 12)
+    if "mlp" in parts:
+        measure("folder", "mlp", rounds, 3, 12)
+    if "peers" in parts:
+        runner.install_peers()
+        torchtel, traceml = (measure(peer, "mlp", rounds, 2, 6)[0] for peer in ("torchtel", "traceml"))
+        bars.append(("tiny MLP, as a share of torchtel's cost", ours / torchtel, 0.1))
+        print(f"The aim is 0.05 of the best peer's cost; this is {ours / min(torchtel, traceml):.3f}.")
+    if "gpu" in parts:
+        bars.append(
+            ("emulated GPU, us more than on the CPU", (measure("otlp", "mlp_gpu", rounds, 3, 12)[0] - ours) * 1e6, 150)
+        )
+    if "transformer" in parts:
+        bars.append(("transformer, % added", measure("otlp", "transformer", rounds, 5, 20)[1] * 100, 1.5))
+    if "bert" in parts:
+        bars.append(("Hugging Face BERT, % added", measure("otlp", "bert", rounds, 10, 45)[1] * 100, 0.3))
+    if "memory" in parts:
+        added, growth = memory()
+        bars += [("memory, MB added", added, 40), ("memory, MB of growth", growth, 3)]
+    if "start" in parts:
+        bars.append(("child process, s added", child_start(), 0.3))
+    for name, value, bar in bars:
+        print(f"{'met   ' if value <= bar else 'MISSED'} {name}: {value:.3g}, at most {bar}")
+    return any(value > bar for _, value, bar in bars)
+
+
+sys.exit(main())

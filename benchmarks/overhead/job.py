@@ -1,0 +1,107 @@
+"""One timed training job. The argument is JSON: work, tool, warm_up and seconds. It writes result.json at exit."""
+
+import atexit
+import contextlib
+import itertools
+import json
+import sys
+import time
+from pathlib import Path
+
+options = json.loads(sys.argv[1])
+result = {}
+RESULT = Path("result.json").resolve()
+
+
+@atexit.register  # before any tool's, so that it runs after them and counts the work that they put off
+def write_result():
+    result["process_seconds"] += time.process_time()
+    result["exit_seconds"] += time.process_time()
+    RESULT.write_text(json.dumps(result))
+
+
+import torch  # noqa: E402
+from torch import nn  # noqa: E402
+from torch.utils.data import DataLoader, TensorDataset  # noqa: E402
+
+
+class Classifier(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body = body
+
+    def forward(self, ids):
+        return self.body(input_ids=ids).logits
+
+
+def build(work):
+    """The model, its inputs, the batch size, and the side and count of the yardstick's matrix products."""
+    if work in ("mlp", "mlp_gpu"):
+        layers = nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)
+        return nn.Sequential(*layers), torch.randn(32_000, 32), 32, (32, 8)
+    if work == "transformer":  # 112 module calls
+        layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True)
+        encoder = nn.TransformerEncoder(layer, 12, enable_nested_tensor=False)
+        return nn.Sequential(encoder, nn.Flatten(), nn.Linear(16 * 8, 2)), torch.randn(2000, 8, 16), 2, (32, 100)
+    from transformers import BertConfig, BertForSequenceClassification
+
+    config = BertConfig(2000, hidden_size=192, num_hidden_layers=4, num_attention_heads=4, intermediate_size=768)
+    return Classifier(BertForSequenceClassification(config)), torch.randint(2000, (4000, 64)), 8, (256, 16)
+
+
+def attach(tool, model):
+    """Make the edits that a peer asks for, and return its step marker."""
+    if tool == "torchtel":
+        from torchtel import PyTorchInstrumentor
+        from torchtel.setup import setup_opentelemetry
+
+        setup_opentelemetry()
+        PyTorchInstrumentor().instrument(model=model)
+    if tool == "traceml":
+        import traceml_ai
+
+        traceml_ai.init(mode="auto")
+        return lambda: traceml_ai.trace_step(model)
+    return contextlib.nullcontext
+
+
+def main():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    device = "cuda" if options["work"] == "mlp_gpu" else "cpu"
+    model, inputs, batch_size, (side, products) = build(options["work"])
+    optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=1e-5)
+    loader = DataLoader(TensorDataset(inputs, torch.randint(2, (len(inputs),))), batch_size)
+    marker, matrix = attach(options["tool"], model), torch.randn(side, side)
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+
+    def train(seconds):
+        """Steps, and this thread's CPU seconds in them and in the yardstick, which no tool patches."""
+        steps, in_steps, in_yardstick, deadline = 0, 0.0, 0.0, time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            began = time.thread_time()
+            x, y = next(batches)
+            with marker():
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(model(x.to(device)), y.to(device)).backward()
+                optimizer.step()
+            between = time.thread_time()
+            for _ in range(products):
+                torch.mm(matrix, matrix).relu_().sum()
+            steps, in_steps, in_yardstick = (
+                steps + 1,
+                in_steps + between - began,
+                in_yardstick + time.thread_time() - between,
+            )
+        return {"steps": steps, "step_seconds": in_steps, "yardstick_seconds": in_yardstick}
+
+    # On a GPU, backward would run on the engine's own thread, and pass for a tool's background work.
+    with torch.autograd.set_multithreading_enabled(False):
+        train(0.01)
+        train(options["warm_up"])
+        result["process_seconds"] = -time.process_time()
+        result.update(train(options["seconds"]))
+    result["exit_seconds"] = -time.process_time()
+
+
+main()

@@ -1,0 +1,96 @@
+"""Start timed jobs, bare or under a tool, each on a core of its own."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import threading
+import venv
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from tests.support.emulator import emulated
+from tests.support.launch import BIN, ROOT, environment, finish
+
+JOB = Path(__file__).with_name("job.py")
+PEERS = ROOT / "build" / "peers"
+PEER_REQUIREMENTS = ("torchtel==0.0.3", "traceml-ai==0.5.0")
+
+
+def install_peers():
+    """An environment of their own, which sees this one's torch."""
+    if not (PEERS / "bin" / "traceml").exists():
+        venv.create(PEERS)
+        Path(sysconfig.get_path("purelib", vars={"base": PEERS}), "outer.pth").write_text(sysconfig.get_path("purelib"))
+        subprocess.run([PEERS / "bin" / "python", "-m", "pip", "install", "--quiet", *PEER_REQUIREMENTS], check=True)
+
+
+class _Sink(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.requests += 1
+        self.send_response(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextlib.contextmanager
+def sink():
+    """An OTLP/HTTP endpoint that takes everything and decodes nothing, so that it does not load the machine."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Sink) as server:
+        server.requests = 0
+        server.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def run_pair(tool, work, warm_up, seconds, swap):
+    """Run the job bare and under `tool` at the same time, so that both meet the same noise."""
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    cores = cores[::-1] if swap else cores
+    with tempfile.TemporaryDirectory() as scratch, sink() as endpoint:
+        jobs = []
+        for name, core in (("bare", cores[0]), (tool, cores[-1])):
+            folder = Path(scratch, name)
+            folder.mkdir()
+            env = {"PYTHONDONTWRITEBYTECODE": None, **(emulated() if work == "mlp_gpu" else {})}
+            env |= endpoint.env if name in ("otlp", "torchtel") else {}
+            options = json.dumps({"work": work, "tool": name, "warm_up": warm_up, "seconds": seconds})
+            process = subprocess.Popen(
+                ["taskset", "--cpu-list", str(core), *_command(name, options)],
+                cwd=folder,
+                env=environment(**env),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+                start_new_session=True,
+            )
+            jobs.append((process, folder))
+        for process, folder in reversed(jobs):
+            finish(process, folder)
+        assert endpoint.requests or tool not in ("otlp", "torchtel"), f"{tool} exported nothing"
+        return [json.loads((folder / "result.json").read_text()) for _, folder in jobs]
+
+
+def _command(tool, options):
+    if tool == "traceml":
+        ports = [f"--master-port={_free_port()}", f"--aggregator-port={_free_port()}"]
+        return [PEERS / "bin" / "traceml", "run", JOB, "--master-addr=127.0.0.1", *ports, "--args", options]
+    launcher = [BIN / "opentelemetry-instrument"] if tool in ("otlp", "folder") else []
+    return [*launcher, PEERS / "bin" / "python" if tool == "torchtel" else sys.executable, JOB, options]
+
+
+def _free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]

@@ -1,0 +1,105 @@
+"""The checks of `torchvitals doctor` that need no GPU."""
+
+import os
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from torchvitals import guard, settings
+from torchvitals.cli.stress import Check
+from torchvitals.distro import transport
+from torchvitals.distro.destinations import from_environment
+from torchvitals.runs import protobuf
+from torchvitals.sensors.host import HostSensor
+from torchvitals.text import format_bytes
+from torchvitals.version import __version__
+
+ANSWER_SECONDS = 3.0
+
+
+def set_up() -> Iterator[Check]:
+    sdk = metadata.version("opentelemetry-sdk")
+    yield Check("versions", True, f"torchvitals {__version__}, OpenTelemetry {sdk}, Python {platform.python_version()}")
+    if settings.sdk_disabled():
+        yield Check("settings", False, "OTEL_SDK_DISABLED is true, so nothing is recorded")
+    disabled = {name.strip() for name in os.environ.get("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", "").split(",")}
+    if disabled & {"torch", "*"}:
+        yield Check("settings", False, "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS leaves torch out")
+    complaints: list[str] = []
+    settings.load(complain=complaints.append)
+    from_environment(complaints.append)
+    yield from (Check("settings", False, complaint) for complaint in dict.fromkeys(complaints))
+
+    distros, chosen = metadata.entry_points(group="opentelemetry_distro").names, os.environ.get("OTEL_PYTHON_DISTRO")
+    if chosen not in (None, "torchvitals"):
+        yield Check("distro", chosen in distros, f"OTEL_PYTHON_DISTRO chooses {chosen}, which decides where data goes")
+    elif chosen is None and len(distros) > 1:
+        listed = " and ".join(sorted(distros))
+        yield Check(
+            "distro", False, f"{listed} are installed, and chance picks one: set OTEL_PYTHON_DISTRO=torchvitals"
+        )
+    else:
+        yield Check("distro", True, "torchvitals")
+
+
+def hooks() -> Iterator[Check]:
+    """Install the hooks on this environment's torch, and take them off again."""
+    try:
+        import torch
+    except Exception as error:
+        yield Check("torch", False, f"it cannot be imported ({error}): install it in this environment")
+        return
+    import torch._dynamo  # some patches wait for it
+
+    from torchvitals.hooks.install import install
+
+    supported = torch.__version__ >= "2.5.0.dev0"
+    yield Check("torch", supported, torch.__version__ if supported else f"{torch.__version__} is older than 2.5")
+    installed = install(False, lambda rank, world_size: None, lambda: None)
+    for hook in installed:
+        yield Check(hook.name.removeprefix("the "), True, ", ".join(dict.fromkeys(hook.targets)))
+        hook.remove()
+    yield from (Check(part.removeprefix("the "), False, f"off: {why}") for part, why in guard.failures.items())
+
+
+def host() -> Iterator[Check]:
+    sensor = HostSensor()
+    for name, read in (("host memory", sensor.memory), ("shared memory", sensor.shm)):
+        try:
+            pool = read()
+        except OSError as error:
+            yield Check(name, False, f"cannot be read: {error}")
+            continue
+        if pool is None:
+            yield Check(name, None, "this system has no /dev/shm")
+        else:
+            used, limit = format_bytes(pool.usage_bytes), format_bytes(pool.limit_bytes)
+            yield Check(name, True, f"{used} of {limit} in use, bound by the {pool.bound_by}".replace("the /", "/"))
+
+
+def destinations() -> Iterator[Check]:
+    """Send each endpoint an empty request, which stores nothing."""
+    where = from_environment(lambda complaint: None)
+    for signal, endpoint in where.endpoints.items():
+        timeout = min(ANSWER_SECONDS, endpoint.timeout_seconds)
+        refusal = transport.connect(endpoint).send(protobuf.new_request(signal), timeout)
+        outcome = "answers" if refusal is None else f"does not take them: {refusal.reason}"
+        yield Check(f"{signal} endpoint", refusal is None, f"{endpoint.address} ({endpoint.protocol}) {outcome}")
+    for signal, listed in where.exporters.items():
+        for name in listed:
+            found = name in metadata.entry_points(group=f"opentelemetry_{signal}_exporter").names
+            yield Check(f"{signal} exporter", found, name if found else f"no installed package provides {name!r}")
+    if where.wants_folder:
+        yield Check("endpoint", None, "none is set, so there is no network traffic")
+    yield _run_folder(Path(settings.load(complain=lambda complaint: None).run_dir or settings.DEFAULT_RUN_DIR))
+
+
+def _run_folder(path: Path) -> Check:
+    path = path.expanduser().absolute()
+    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+    if not nearest.is_dir():
+        return Check("run folder", False, f"{nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        return Check("run folder", False, f"{nearest} is not writable: set {settings.VARIABLES['run_dir']}")
+    return Check("run folder", True, f"{path} can be written")

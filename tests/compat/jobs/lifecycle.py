@@ -1,0 +1,206 @@
+"""Ways to instrument from code. This runs without the launcher, and has imported torch before it instruments."""
+
+import contextlib
+import functools
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+
+import torch
+import torch._dynamo
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import SpanKind
+from torch import nn
+from torch.utils.data import DataLoader
+
+from tests.support.scenarios import fingerprint, run_all
+from torchvitals import TorchInstrumentor
+from torchvitals.timeline.tracker import Tracker
+
+
+def setup():
+    model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 1))
+    optimizer = torch.optim.AdamW(model.parameters())
+    return model, optimizer, torch.optim.lr_scheduler.StepLR(optimizer, 100)
+
+
+def train(model, optimizer, scheduler, steps=5, after=lambda: None):
+    for x in DataLoader(torch.randn(2 * steps, 4), 2):
+        optimizer.zero_grad()
+        model(x).sum().backward()
+        optimizer.step()
+        scheduler.step()
+        after()
+    return fingerprint(model)
+
+
+def uninstrumented():
+    return train(*setup())
+
+
+def late():
+    parts = setup()
+    TorchInstrumentor().instrument()
+    return train(*parts)
+
+
+def twice():
+    TorchInstrumentor().instrument()
+    TorchInstrumentor().instrument()
+    return train(*setup())
+
+
+def patched_things():
+    owners = (nn.Module, torch, torch.autograd, torch.optim.Optimizer, torch.optim.AdamW, torch.amp.GradScaler)
+    owners += (DataLoader, torch.utils.data.dataloader._BaseDataLoaderIter, torch.serialization, torch.distributed)
+    owners += (torch.distributed.Work, torch.multiprocessing, nn.parallel.DistributedDataParallel, torch._dynamo.utils)
+    owners += (torch._dynamo.output_graph.OutputGraph, torch._dynamo.callback.CompilationCallbackHandler)
+    things = {
+        f"{owner.__name__}.{name}": value for owner in owners for name, value in vars(owner).items() if callable(value)
+    }
+    return things | {"gc": tuple(gc.callbacks), "SIGTERM": signal.getsignal(signal.SIGTERM)}
+
+
+def off_and_on_again():
+    train(*setup())
+    before = patched_things()
+    TorchInstrumentor().instrument()
+    parts = setup()
+    train(*parts, steps=3)
+    during = patched_things()
+    TorchInstrumentor().uninstrument()
+    after = patched_things()
+    train(*parts, steps=7)
+    TorchInstrumentor().instrument()
+    train(*parts, steps=4)
+    return [[name for name in before if before[name] != state[name]] for state in (during, after)]
+
+
+def patch_call(seen):
+    inner = nn.Module.__call__
+
+    @functools.wraps(inner)
+    def theirs(self, *args, **kwargs):
+        seen.append(type(self).__name__)
+        return inner(self, *args, **kwargs)
+
+    nn.Module.__call__ = theirs
+    return theirs
+
+
+def other_patcher(first):
+    seen = []
+    theirs = patch_call(seen) if first else None
+    TorchInstrumentor().instrument()
+    theirs = theirs or patch_call(seen)
+    train(*setup())
+    TorchInstrumentor().uninstrument()
+    train(*setup(), steps=1)
+    return [len(seen), nn.Module.__call__ is theirs]
+
+
+def patcher_before():
+    return other_patcher(first=True)
+
+
+def patcher_after():
+    return other_patcher(first=False)
+
+
+def serving():
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    TorchInstrumentor().instrument(tracer_provider=provider)
+    model = setup()[0].eval()
+
+    def handle(width):
+        span = provider.get_tracer("app").start_as_current_span(f"GET /{width}", kind=SpanKind.SERVER)
+        with span, torch.no_grad(), contextlib.suppress(RuntimeError):
+            model(torch.ones(1, width))
+
+    threads = [threading.Thread(target=handle, args=(width,)) for width in (4, 4, 5)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            action(thread)
+    model(torch.ones(1, 4))  # for no request
+    TorchInstrumentor().uninstrument()
+    spans = [span for span in exporter.get_finished_spans() if span.name != "startup"]
+    requests = {(span.context.trace_id, span.context.span_id): span.name for span in spans if span.parent is None}
+    children = [(requests[s.context.trace_id, s.parent.span_id], s.name, s.status.is_ok) for s in spans if s.parent]
+    return [len(requests), sorted(children)]
+
+
+def asides():
+    from safetensors.torch import save_file
+
+    class Slow:
+        def __reduce__(self):
+            time.sleep(0.1)
+            return int, ()
+
+    class Cycle:
+        def __del__(self):
+            time.sleep(0.05)
+
+    def collect():
+        cycle = Cycle()
+        cycle.me = cycle
+        del cycle
+        gc.collect(0)
+
+    TorchInstrumentor().instrument(keep_all_steps=True, step_offset=100)
+    time.sleep(0.2)
+    parts = setup()
+    train(*parts, steps=3, after=lambda: torch.save(Slow(), "slow.pt"))
+    save_file(parts[0].state_dict(), "weights.safetensors")
+    train(*parts, steps=3, after=collect)
+
+
+def broken(method):
+    def fail(*args, **kwargs):
+        raise ZeroDivisionError("planted")
+
+    setattr(Tracker, method, fail)
+    del os.environ["_TORCHVITALS_STRICT"]
+    with open(f"{method}.err", "w") as sys.stderr:
+        TorchInstrumentor().instrument(summary=False)
+        return train(*setup())
+
+
+def without_private_api():
+    del torch.optim.Optimizer._patch_step_function, os.environ["_TORCHVITALS_STRICT"]
+    with open("without_private_api.err", "w") as sys.stderr:
+        TorchInstrumentor().instrument(summary=False)
+        torch.optim.Optimizer._patch_step_function = lambda self: None
+        return train(*setup())
+
+
+def signal_inside_a_hook():
+    def on_alarm(number, frame):
+        raise TimeoutError
+
+    signal.signal(signal.SIGUSR1, on_alarm)
+    TorchInstrumentor().instrument()
+    begin_backward, parts = Tracker.begin_backward, setup()
+    Tracker.begin_backward = lambda self: signal.raise_signal(signal.SIGUSR1)
+    try:
+        train(*parts)
+    except TimeoutError:
+        Tracker.begin_backward = begin_backward
+        train(*parts)
+        return "the job got its exception"
+
+
+BREAKABLE = ("begin_fetch", "end_fetch", "begin_forward", "begin_backward", "begin_optimizer", "end_optimizer")
+SCENARIOS = (
+    *(uninstrumented, late, twice, off_and_on_again, patcher_before, patcher_after, serving, asides),
+    *(without_private_api, signal_inside_a_hook),
+)
+
+if __name__ == "__main__":
+    run_all({s.__name__: s for s in SCENARIOS} | {name: functools.partial(broken, name) for name in BREAKABLE})

@@ -1,0 +1,60 @@
+"""Two ranks on gloo. Rank 1 is late for each backward, so rank 0 waits for it."""
+
+import os
+import time
+
+import torch
+import torch._dynamo
+import torch.distributed as dist
+import torch.distributed.checkpoint
+import torch.multiprocessing
+from common import Net, evaluate, loader, loss_of, update
+from torch.distributed import all_reduce
+from torch.distributed.checkpoint import save
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.optim import ZeroRedundancyOptimizer
+
+from tests.support.scenarios import fingerprint, run_all, seed
+
+try:
+    from torch.distributed.fsdp import fully_shard
+except ImportError:  # before torch 2.6
+    from torch.distributed._composable.fsdp import fully_shard
+
+LATE_SECONDS = 0.1
+
+
+def rank_main(rank, kind, results):
+    dist.init_process_group("gloo", f"file://{os.path.abspath(kind)}.store", rank=rank, world_size=2)
+    seed()
+    model = Net()
+    if kind == "fsdp2":
+        mesh = init_device_mesh("cpu", (2,))
+        fully_shard(model.layers[0], mesh=mesh)
+        fully_shard(model, mesh=mesh)
+    else:
+        model = torch.nn.parallel.DistributedDataParallel(model)
+    if kind == "zero":
+        optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.AdamW)
+    else:
+        optimizer = torch.optim.AdamW(model.parameters())
+    torch.manual_seed(rank)
+    for batch in loader(6):
+        loss = loss_of(model, batch)
+        time.sleep(LATE_SECONDS * rank)
+        update(optimizer, loss)
+        all_reduce(loss.detach())
+    evaluate(model, loader(2))
+    save(model.state_dict(), checkpoint_id=f"{kind}.checkpoint")
+    results.put((rank, fingerprint(model)))
+    dist.destroy_process_group()
+
+
+def job(kind):
+    results = torch.multiprocessing.get_context("fork").SimpleQueue()
+    torch.multiprocessing.start_processes(rank_main, (kind, results), nprocs=2, start_method="fork")
+    return sorted([results.get(), results.get()])
+
+
+if __name__ == "__main__":
+    run_all({kind: lambda kind=kind: job(kind) for kind in ("ddp", "zero", "fsdp2")})

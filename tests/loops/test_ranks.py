@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support.scenarios import Scenarios, outline
+
+KINDS = ("ddp", "zero", "fsdp2")
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    return Scenarios(Path(__file__).parent / "jobs" / "ranks.py", tmp_path_factory.mktemp("ranks"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_steps_are_exact_and_training_is_bit_identical_on_both_ranks(jobs, kind):
+    bare, ours = jobs.results(kind)
+    assert ours == bare
+    counts = [
+        (p.rank, p.last.steps(), p.last.steps("eval"), p.last.value("torch.checkpoints"))
+        for p in jobs.run(kind).processes
+    ]
+    assert counts == [(0, 6, 2, 1), (1, 6, 2, 1)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_step_is_one_trace_on_both_ranks(jobs, kind):
+    traces = {}
+    for step in jobs.steps(kind):
+        traces.setdefault(step.trace_id, []).append(step.attributes["torch.step.number"])
+    assert sorted(traces.values()) == [[number, number] for number in range(1, 7)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_waiting_for_a_late_rank_is_communication(jobs, kind):
+    waiting = jobs.run(kind).processes[0].last.by("torch.phase.time", "torch.phase")
+    assert waiting["communication"] > 0.3  # of the 0.6 s that rank 1 is late by
+
+
+def test_ddp_waits_at_the_end_of_backward(jobs):
+    assert outline(jobs.steps("ddp")[3]) == (
+        "dataloader, forward Net(communication buffers), backward(communication gradients), optimizer AdamW, "
+        "communication all_reduce"
+    )
