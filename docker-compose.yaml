@@ -39,6 +39,7 @@ services:
     environment:
       LISTEN_HOST: 0.0.0.0
       DATA_DIR: /tmp/jaeger
+      OTEL_TRACES_SAMPLER: always_off # Or Jaeger stores a trace of each query, the health check's too.
     volumes:
       - ./collector-config/jaeger.yaml:/etc/torchvitals/jaeger.yaml:ro
       - jaeger:/tmp # The image does not run as root, and a new volume anywhere else would belong to root.

@@ -2,6 +2,7 @@
 receivers:
   file_log:
     include: ["${env:RUN_FOLDER}/**/*.jsonl", "${env:RUN_FOLDER}/**/*.jsonl.gz"]
+    exclude: ["${env:RUN_FOLDER}/**/spool/*"] # Copies of what could not be delivered, for `torchvitals replay`.
     start_at: beginning
     compression: auto
     max_log_size: 64MiB

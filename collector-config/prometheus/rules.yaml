@@ -138,6 +138,7 @@ groups:
             / (count by (job, torch_run_id, torch_run_attempt) (torch:process:work_share) - 1)
           )
           > 0.15
+          and on (job, torch_run_id, torch_run_attempt) torch:process:phase_share{torch_phase="communication"} > 0.15
 
       - record: torch:trouble
         labels: {kind: input_bound}

@@ -1,13 +1,15 @@
 import os
 import signal
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from tests.stack.programs import Stack
-from tests.support.emulator import emulated
-from tests.support.launch import finish, start
+from tests.support.emulator import emulated, script_nvml
+from tests.support.launch import BIN, environment, finish, start
 
 JOBS = Path(__file__).parent / "jobs"
 KERNEL_US = 8000  # for steps of about 0.2 s
@@ -22,6 +24,14 @@ class Jobs:
     def start(self, run, script, argument, protocol="http/protobuf", ranks=None, **env):
         env |= self.stack.job_environment(run, protocol) | {"OTEL_SERVICE_NAME": f"{run}-job"}
         self.processes[run] = start(JOBS / script, self.folder / run, argument, env=env, ranks=ranks)
+
+    def watch(self, run, script):
+        folder = self.folder / run
+        folder.mkdir()
+        env = environment(**emulated(CUDAEMU_NVML=script_nvml(folder / "nvml")), **self.stack.job_environment(run))
+        command = [BIN / "torchvitals", "watch", "--", sys.executable, JOBS / script]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self.processes[run] = subprocess.Popen(command, cwd=folder, env=env, start_new_session=True, **pipes)
 
     def finish(self, run, status=0):
         return finish(self.processes[run], self.folder / run, status=status)
@@ -53,6 +63,7 @@ def jobs(stack, tmp_path_factory):
     jobs.start("leak", "gpu.py", "leak", **gpu)
     jobs.start("full", "gpu.py", "full", **gpu)
     jobs.start("killed", "plain.py", 500, KILL_AT_END=1)
+    jobs.watch("watched", "no_torch.py")
     yield jobs
     jobs.close()
 

@@ -148,6 +148,7 @@ class Stack:
 
         env = {"DATA_DIR": folder / "jaeger", "OTLP_GRPC_PORT": traces.split(":")[1]}
         env |= {"QUERY_HTTP_PORT": jaeger.split(":")[1], "QUERY_GRPC_PORT": free_port()}
+        env["OTEL_TRACES_SAMPLER"] = "always_off"  # Or it sends traces of its own queries to port 4317.
         command = [build("jaeger") / "jaeger", f"--config={CONFIG / 'jaeger.yaml'}"]
         self.jaeger = self.add(Program(folder / "jaeger.log", command, env, f"{self.jaeger_url}/api/services"))
         self.jaeger.wait_until_ready()

@@ -188,6 +188,7 @@ def test_the_straggler_is_the_rank_that_waits_least(check, count, clock):
         ({"forward": 0.6, "communication": 0.4},) * 2,  # a slow network
         ({"forward": 1}, {"forward": 0.9, "communication": 0.1}),  # a small difference
         ({"forward": 0.6, "checkpoint": 0.4}, {"forward": 0.6, "communication": 0.4}),  # rank 0 saves
+        ({"forward": 1}, {"forward": 0.6, "checkpoint": 0.4}),  # processes that only share a scheduler's job
         (
             lambda minute: {"forward": 1},
             lambda minute: {"communication": 1} if 2 <= minute < 3 else {"forward": 1},  # one pause

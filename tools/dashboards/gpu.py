@@ -93,6 +93,27 @@ def _health() -> list[Panel]:
     ]
 
 
+def _watched() -> list[Panel]:
+    def members(expr: str) -> dict[str, str]:
+        by = "process_executable_name, process_pid"
+        return {"{{process_executable_name}} {{process_pid}}": f"topk(16, sum by ({by}) ({expr}))"}
+
+    memory = members(now("torch_tree_process_gpu_memory_usage_bytes")) | {
+        "all": f"sum({now('torch_tree_gpu_memory_usage_bytes')})",
+        "peak of all": f"max({now('torch_tree_gpu_memory_peak_bytes')})",
+    }
+    busy = members(now("torch_tree_process_gpu_utilization_ratio"))
+    busy["all"] = f"sum({now('torch_tree_gpu_utilization_ratio')})"
+    return [
+        chart("Resident memory by process", "bytes", members(now("torch_tree_process_memory_usage_bytes"))),
+        chart("CPU cores by process", "short", members(rate("torch_tree_process_cpu_time_seconds_total"))),
+        chart("Processes", "none", {"processes": f"sum({now('torch_tree_processes')})"}),
+        chart("GPU memory by process", "bytes", memory, width=12),
+        chart("GPU utilisation by process", "percentunit", busy, width=12),
+    ]
+
+
 def build() -> Dashboard:
     rows = {"Running out": _risk(), "What holds the memory": _allocator(), "Devices": _health()}
+    rows["Processes, only under torchvitals watch"] = _watched()
     return board("gpu", "GPU and memory", run_variables(), rows).build()

@@ -1,0 +1,127 @@
+"""Real jobs, through the real stack, with the rules' real waiting times. The tests are in the order of events."""
+
+import gzip
+import math
+import shlex
+import signal
+
+import pytest
+
+from tests.stack import grafana
+from tests.stack.conftest import JOBS
+from tests.stack.programs import CONFIG, Program
+from tests.support.emulator import device_uuid
+from tests.support.launch import launch, wait_for
+from tools.build import build
+from torchvitals import names
+
+PATIENCE_SECONDS = 500
+
+
+def alert(stack, run, name, status="firing"):
+    return wait_for(lambda: stack.webhook.about(run, name, status), PATIENCE_SECONDS)[0]
+
+
+def tags(item):
+    return {tag["key"]: tag["value"] for tag in item["tags"]}
+
+
+@pytest.mark.parametrize("run", ["straggler", "hang"], ids=["http", "grpc"])
+def test_jaeger_has_one_trace_for_a_step_of_both_ranks(stack, jobs, run):
+    def step_with_both_ranks():
+        found = stack.traces(f"{run}-job", {names.RUN_ID: run, names.STEP_NUMBER: "2"}, operation="train_step")
+        return [trace for trace in found if sum(span["operationName"] == "backward" for span in trace["spans"]) == 2]
+
+    (trace,) = wait_for(step_with_both_ranks)
+    roots = [span for span in trace["spans"] if not span["references"]]
+    assert [(span["operationName"], tags(span)[names.STEP_NUMBER]) for span in roots] == [("train_step", 2)] * 2
+    assert {tags(trace["processes"][span["processID"]])[names.RANK] for span in roots} == {0, 1}
+    assert {"data", "forward", "backward", "optimizer"} <= {tags(span).get(names.PHASE) for span in trace["spans"]}
+    assert not trace["warnings"] and not any(span["warnings"] for span in trace["spans"])
+
+
+def test_the_collector_reads_a_run_folder(stack, tmp_path):
+    env = {"OTEL_SERVICE_NAME": "folder-job", "OTEL_PYTHON_TORCH_RUN_ID": "folder"}
+    result = launch(JOBS / "plain.py", tmp_path, 12, env=env | {"OTEL_PYTHON_TORCH_KEEP_ALL_STEPS": "true"})
+    (traces,) = result.runs.rglob("traces-*.jsonl*")
+    lines = (gzip.decompress(traces.read_bytes()) if traces.suffix == ".gz" else traces.read_bytes()).splitlines(True)
+    traces.unlink()  # As in a longer run: a closed segment, and an open one that starts with the same resource.
+    traces.with_name("traces-000001.jsonl.gz").write_bytes(gzip.compress(b"".join(lines[:6])))
+    traces.with_name("traces-000002.jsonl").write_bytes(b"".join(lines[6:]))
+    env = {"RUN_FOLDER": result.run().folder, "OTLP_ENDPOINT": f"http://127.0.0.1:{stack.collector.http_port}"}
+    command = [build("collector") / "otelcol", f"--config={CONFIG / 'run-folder.yaml'}"]
+    reader = stack.add(Program(tmp_path / "reader.log", command, env))
+    wait_for(lambda: stack.value('torch_steps_total{torch_run_id="folder", torch_mode="train"}') == 12)
+    wait_for(lambda: len(stack.traces("folder-job", {}, operation="train_step")) == 12)
+    reader.kill()
+    assert "\terror\t" not in reader.log.read_text()
+
+
+def test_a_hang_names_its_rank_and_clears_when_the_job_ends(stack, jobs):
+    assert "rank 1 of hang-job" in alert(stack, "hang", "TorchStalled")["annotations"]["description"]
+    assert "stall" in stack.collector.log.read_text()  # The finding's event.
+    jobs.stop("hang")
+    alert(stack, "hang", "TorchStalled", "resolved")
+
+
+def test_a_leak_reaches_the_webhook_before_the_job_dies(stack, jobs):
+    died = jobs.finish("leak", status=1).printed
+    warning = alert(stack, "leak", "TorchOOMRisk|TorchOOMSoon")
+    print(f"warned {died - warning['received']:.0f} s ahead")
+    assert warning["received"] < died
+    assert warning["annotations"]["description"].endswith(f"device memory, {device_uuid()}.")
+    alert(stack, "leak", "TorchOOMHappened")
+
+
+def test_a_killed_job_vanishes(stack, jobs):
+    jobs.finish("killed", status=-signal.SIGKILL)
+    assert "rank 0 of killed-job" in alert(stack, "killed", "TorchRunVanished")["annotations"]["description"]
+
+
+def test_a_straggler_fires_one_alert_that_names_it(stack, jobs):
+    assert "rank 1 of straggler-job" in alert(stack, "straggler", "TorchStraggler")["annotations"]["description"]
+    assert len(stack.query('ALERTS{torch_run_id="straggler", alertstate="firing"}')) == 1
+
+
+def test_a_full_cache_fires_nothing_and_clean_ends_clear_everything(stack, jobs):
+    assert stack.value('hw_gpu_memory_utilization_ratio{torch_run_id="full"}') > 0.9
+    for run in ("full", "straggler", "watched"):
+        jobs.stop(run)
+    wait_for(lambda: stack.value('count(torch:run:finished{torch_run_id=~"full|straggler|watched"})') == 3)
+    wait_for(lambda: not stack.query('ALERTS{torch_run_id=~"full|straggler|hang|watched|folder"}'))
+    assert not stack.query_range('ALERTS{torch_run_id=~"full|folder", alertstate="firing"}', stack.started)
+    assert not stack.webhook.about("full")
+
+
+@pytest.mark.parametrize("board", grafana.BOARDS)
+def test_every_query_of_a_dashboard_returns_data(stack, jobs, board):
+    choices = [grafana.variables(stack, board, run) for run in ("leak", "watched")]
+
+    def has_data(target):
+        queries = (grafana.fill(target["expr"], variables) for variables in choices)
+        found = (series for query in queries for series in stack.query_range(query, stack.started))
+        return any(math.isfinite(float(value)) for series in found for _, value in series["values"])
+
+    targets = grafana.targets(board, "prometheus")
+    assert targets and [(title, target["expr"]) for title, target in targets if not has_data(target)] == []
+
+
+def test_the_job_dashboard_finds_traces(stack, jobs):
+    variables = grafana.variables(stack, "job", "straggler")
+    targets = grafana.targets("job", "jaeger")
+    assert targets
+    for title, target in targets:
+        wanted = dict(pair.split("=") for pair in shlex.split(grafana.fill(target["tags"], variables)))
+        assert stack.traces(grafana.fill(target["service"], variables), wanted, operation=target["operation"]), title
+
+
+def test_prometheus_names_each_metric_as_the_table_says(stack, jobs):
+    found = stack.ask_prometheus("label/__name__/values", **{"match[]": '{torch_run_id=~"leak|watched"}'})
+    missing = {metric.prometheus_name for metric in names.METRICS.values()} - {n.removesuffix("_sum") for n in found}
+    assert missing == set()
+
+
+def test_no_rule_failed(stack, jobs):
+    (group,) = stack.ask_prometheus("rules")["groups"]
+    assert {rule["health"] for rule in group["rules"]} == {"ok"}
+    assert "Evaluating rule failed" not in stack.prometheus.log.read_text()
