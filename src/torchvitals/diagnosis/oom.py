@@ -47,7 +47,7 @@ class Oom:
 
 def explain(oom: Oom, costs: Sequence[ModuleCost] = ()) -> Finding:
     asked = f" asking for {format_bytes(oom.requested_bytes)}" if oom.requested_bytes else ""
-    inside = f" in {printable(oom.module)}" if oom.module else ""
+    inside = f" in module {printable(oom.module)}" if oom.module else ""
     during = "" if oom.phase in ("other", "startup") else f" ({oom.phase})"
     causes = list(_causes(oom, costs))
     cause, reason, _ = causes[0]

@@ -90,7 +90,7 @@ class _MemoryProbe(StepProbe):
         self._job = job
         self._devices = devices_of(job)
         self.forecasters: dict[Device, Forecaster] = {}
-        self._pacer = Pacer(calm_seconds=0.05, share=0.0015)
+        self._pacer = Pacer(calm_seconds=0.1, share=0.001)
         self._offers = 0
         self._readings: dict[Device, list[Usage]] = {}
         self._reads = 0

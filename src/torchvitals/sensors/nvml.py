@@ -99,7 +99,7 @@ class NvmlPoller:
     def __init__(self, *, every_device: bool = False, interval: float = 1.0) -> None:
         self._every_device = every_device
         self._interval = interval
-        self._queries = (*nvml_queries.QUERIES, *([nvml_queries.PROCESS_UTILIZATION] if every_device else []))
+        self._queries = nvml_queries.QUERIES_BY_PROCESS if every_device else nvml_queries.QUERIES
         self._nvml: Any = None
         self._start_up = _Task(self._initialise, math.inf)
         self._version = _Task(self._read_versions, math.inf)

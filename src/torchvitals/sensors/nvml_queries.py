@@ -158,24 +158,28 @@ class Query(NamedTuple):
         return self.ask.__name__
 
 
-MEMORY = Query(Device.memory, 0.25)
-PROCESS_UTILIZATION = Query(Device.process_utilization, 1)
 QUERIES = (
-    MEMORY,
+    Query(Device.memory, 0.25),
     Query(Device.name, 600),
     Query(Device.utilization, 1),
     Query(Device.power, 1),
     Query(Device.pcie, 1),
-    Query(Device.process_memory, 1),
+    Query(Device.process_memory, 5),
     Query(Device.throttling, 2),
     Query(Device.clocks, 2),
-    Query(Device.temperature, 2),
-    Query(Device.energy, 2),
-    Query(Device.xid_errors, 2),
-    Query(Device.nvlink, 2),
+    Query(Device.temperature, 4),
+    Query(Device.energy, 4),
+    Query(Device.xid_errors, 4),
+    Query(Device.nvlink, 4),
     Query(Device.ecc_errors, 10),
     Query(Device.power_limit, 30),
     Query(Device.clock_limits, 600),
+)
+# For watching from outside, where NVML is the only source of a process's share.
+QUERIES_BY_PROCESS = (
+    *(query for query in QUERIES if query.ask is not Device.process_memory),
+    Query(Device.process_memory, 1),
+    Query(Device.process_utilization, 1),
 )
 
 

@@ -54,7 +54,7 @@ class DeviceEstimate:
             self._add(expected, seconds / usual)
 
     def totals(self, host_seconds: Seconds, steps: Mapping[str, int]) -> Seconds:
-        """A pause goes to the phases in which the host has lately spent more than usual. Empty until a step is timed."""
+        """A pause goes to the phases in which the host has lately spent more than usual. Empty at first."""
         expected = _times(self._usual_host, {mode: count - self._steps.get(mode, 0) for mode, count in steps.items()})
         for phase in _PAUSES:
             overrun = host_seconds[phase] - self._host_seconds[phase] - expected[phase]
