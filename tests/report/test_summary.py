@@ -62,6 +62,11 @@ def test_host_memory_is_that_of_the_fullest_machine():
     assert summarize(made.run(*ranks)).resources.peak_host_memory_bytes == 8 * GIB
 
 
+def test_cpu_time_from_before_the_run_is_left_out():
+    process = made.process(extra=lambda _, seconds: [Point(names.TREE_CPU, 1000 + 1.5 * seconds)])
+    assert summarize(made.run(process)).resources.mean_cpu_cores == pytest.approx(1.5)
+
+
 def test_goodput_counts_the_gpu_when_the_host_runs_ahead():
     def device(_, seconds):
         yield Point(names.PHASE_DEVICE_TIME, 0.9 * (seconds - made.STARTUP_SECONDS), {names.PHASE: "backward"})

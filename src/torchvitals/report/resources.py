@@ -19,7 +19,7 @@ class Resources:
     whole_device: bool  # the driver could not say what a watched tree holds, so that peak counts other processes too
     peak_device_reserved_bytes: int | None
     device_memory_limit_bytes: int | None
-    mean_cpu_cores: float | None  # of all ranks together
+    mean_cpu_cores: float | None  # of all ranks together, in the last attempt
     mean_gpu_utilization: float | None
 
 
@@ -54,7 +54,7 @@ def resources(run: Run) -> Resources:
         whole_device=whole_device,
         peak_device_reserved_bytes=_highest(processes, names.RESERVED),
         device_memory_limit_bytes=device_limit,
-        mean_cpu_cores=_mean_cores(processes),
+        mean_cpu_cores=_mean_cores(run),
         mean_gpu_utilization=fmean(point.value for point in utilization) if utilization else None,
     )
 
@@ -111,11 +111,13 @@ def peak_host_bytes(processes: Sequence[Process]) -> int | None:
     return max((sum(ranks.values()) for ranks in machines.values()), default=None)
 
 
-def _mean_cores(processes: Sequence[Process]) -> float | None:
-    cpu_seconds = [
-        seconds
-        for process in processes
-        if (seconds := process.last.value(names.TREE_CPU) or process.last.value(names.PROCESS_CPU)) is not None
-    ]
-    wall_seconds = max(process.last.time for process in processes) - min(process.start for process in processes)
-    return sum(cpu_seconds) / wall_seconds if cpu_seconds and wall_seconds > 0 else None
+def _mean_cores(run: Run) -> float | None:
+    rates = []
+    for process in run.processes:
+        metric = names.TREE_CPU if names.TREE_CPU in process.last.points else names.PROCESS_CPU
+        # A job's counter began with its process, which may be long before it was instrumented. A watch's begins at 0.
+        readings = [(process.start, 0.0)] if is_watched(run) else []
+        readings += [(shot.time, spent) for shot in process.snapshots if (spent := shot.value(metric)) is not None]
+        if process.attempt == run.processes[-1].attempt and readings and readings[-1][0] > readings[0][0]:
+            rates.append((readings[-1][1] - readings[0][1]) / (readings[-1][0] - readings[0][0]))
+    return sum(rates) if rates else None
