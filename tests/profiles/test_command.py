@@ -78,3 +78,5 @@ def test_a_runs_captures_survive_a_bad_trace(tmp_path):
     assert found.lines[0] == "good.json: 3 steps, mean 200 us"
     assert any("bad.json" in line and "it is empty" in line for line in found.lines)
     assert "good.json" in found.html()
+    (tmp_path / "run.json").write_text("{}")
+    assert "run.json" not in cli("profile", tmp_path).stderr

@@ -46,6 +46,7 @@ SPELLINGS = {
     "events in reverse": json.dumps(DOCUMENT | {"traceEvents": DOCUMENT["traceEvents"][::-1]}),
     "bare words": TEXT.replace('"args": {"device"', '"args": {"queued": N/A, "warps per SM": inf, "device"'),
     "arguments of odd types": TEXT.replace('"args": {}', '"args": {"device": [0], "dtype": null}'),
+    "numbers as text or with a point": TEXT.replace('"rank": 1', '"rank": "1"').replace('"id": 0', '"id": 0.0'),
     "no arguments": TEXT.replace('"args": {}', '"args": null'),
 }
 
@@ -141,10 +142,18 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(read):
             read(content, max_bytes=2048)
 
 
-@pytest.mark.parametrize(("filler", "cause"), [(b" ", "200 times its size|over 16 MiB"), (b"x", "over 16 MiB")])
+@pytest.mark.parametrize(
+    ("filler", "cause"),
+    [
+        (b" ", "limit of 200 times its size"),
+        (b"x", "limit of 16 MiB"),
+        (b'{"ph": "M", "name": "%b"},' % (b"x" * 1000), "limit of 200 times its size"),
+    ],
+    ids=["spaces", "one event", "many events"],
+)
 def test_a_decompression_bomb_is_refused_long_before_its_end(read, filler, cause):
     with pytest.raises(TorchVitalsError, match=cause):
-        read(gzip.compress(b'{"traceEvents": [') + gzip.compress(filler * 2**24) * 640)  # 10 GiB
+        read(gzip.compress(b'{"traceEvents": [') + gzip.compress(filler * (2**24 // len(filler))) * 640)  # 10 GiB
 
 
 @pytest.mark.parametrize("seed", range(4))

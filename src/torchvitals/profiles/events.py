@@ -110,7 +110,7 @@ class EventStream:
         for block in blocks:
             rest += block
             if len(rest) > _MAX_PIECE_BYTES:
-                raise self._refusal(f"one of its parts is over {_MAX_PIECE_BYTES >> 20} MiB")
+                raise self._refusal(f"it unpacks past the limit of {_MAX_PIECE_BYTES >> 20} MiB for one event")
             if not self._closed and len(rest) > 2 * tried_bytes:  # doubling keeps one huge event from being quadratic
                 events, text, rest = self._whole(rest) or self._one_by_one(rest)
                 tried_bytes = len(rest)
@@ -137,7 +137,7 @@ class EventStream:
             if opening := _OPENING.search(text, searched):
                 return text[: opening.start()], text[opening.end() :]
             if len(text) > _MAX_PIECE_BYTES:
-                raise self._refusal(f'its first {_MAX_PIECE_BYTES >> 20} MiB have no "traceEvents" list')
+                raise self._refusal(f'it has no "traceEvents" list within the limit of {_MAX_PIECE_BYTES >> 20} MiB')
         if self._blocks.damaged:
             raise self._refusal("its gzip stream breaks off before any event")
         raise self._refusal('it has no "traceEvents" list' if text.strip() else "it is empty")
@@ -145,7 +145,7 @@ class EventStream:
     def _whole(self, text: bytes) -> tuple[list[Event], bytes, bytes] | None:
         if not (cut := _UP_TO_LAST_GAP.match(text)):
             return None
-        batch = b"[%b]" % memoryview(text)[len(text) - len(text.lstrip(b", \t\r\n")) : cut.end()]
+        batch = b"[%b]" % text[len(text) - len(text.lstrip(b", \t\r\n")) : cut.end()]
         for mend in (bytes, _repair):
             try:
                 batch = mend(batch)

@@ -32,6 +32,9 @@ def trace_files(path: Path) -> list[Path]:
         return [path] if path.exists() else []
     found: list[Path] = []
     for folder, folders, names in os.walk(path):
+        if "run.json" in names and "captures" in folders:  # a run, whose other JSON files are its manifests
+            folders[:] = ["captures"]
+            continue
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += [Path(folder, name) for name in names if name.lower().endswith((".json", ".json.gz"))]
     return sorted(file for file in found if not file.name.startswith(".") and file.is_file())

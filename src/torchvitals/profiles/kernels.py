@@ -17,7 +17,8 @@ _TENSOR_CORE = (
 
 
 def uses_tensor_cores(tree: CallTree) -> Mask:
-    return tree.is_kernel & tree.trace.named(tree.trace.device_ops, _TENSOR_CORE)
+    used: Mask = tree.is_kernel & tree.trace.named(tree.trace.device_ops, _TENSOR_CORE)
+    return used
 
 
 def _launch_figure(trace: Trace, name: str) -> np.ndarray:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from torchvitals.profiles import trace
-from torchvitals.profiles.events import NULL, Event, EventStream
+from torchvitals.profiles.events import ABSENT, NULL, Event, EventStream
 from torchvitals.profiles.files import MAX_BYTES, Blocks, NotATraceError
 from torchvitals.profiles.trace import DeviceKind, Ints, Launch, Message, Shape, Trace
 
@@ -214,7 +214,8 @@ def _integers(values: Any) -> Ints:
 
 def _plausible(columns: _Columns, middle_us: float) -> trace.Mask:
     """The profiler sometimes gives a kernel a time of zero, which would stretch the trace over years."""
-    near: trace.Mask = np.abs(np.asarray(columns["start"]) - middle_us) < _DAY_US
+    start = np.asarray(columns["start"])
+    near: trace.Mask = (np.abs(start - middle_us) < _DAY_US) & (start != ABSENT)
     return near & (np.asarray(columns["duration"]) < _DAY_US) if "duration" in columns else near
 
 
@@ -241,7 +242,7 @@ def read_trace(path: Path, max_bytes: int = MAX_BYTES) -> Trace:
         reader.add(events)
     tables = {name: reader.tables[name] for name in _TABLES}
     starts = _starts(tables.values())
-    starts = starts[np.isfinite(starts)]
+    starts = starts[np.isfinite(starts) & (starts != ABSENT)]
     middle_us = np.partition(starts, len(starts) // 2)[len(starts) // 2] if len(starts) else 0.0
     kept = {name: _plausible(columns, middle_us) for name, columns in tables.items()}
     if not any(kept[name].any() for name in ("operators", "frames", "calls", "device_ops")):

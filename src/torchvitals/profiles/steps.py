@@ -6,7 +6,7 @@ import numpy as np
 
 from torchvitals.profiles.calls import LOADER, CallTree
 from torchvitals.profiles.intervals import Cover, total_by
-from torchvitals.profiles.trace import DeviceKind, Ints, Mask, Row
+from torchvitals.profiles.trace import DeviceKind, Ints, Mask, Row, Spans
 
 # In order of precedence: an instant goes to the first that is under way.
 ACTIVITIES = ("kernel", "memcpy", "memset", "communication", "runtime", "dataloader", "cpu_op", "other")
@@ -36,7 +36,8 @@ def find_steps(tree: CallTree) -> Steps:
     # A step that two profilers or two threads both marked is still one step.
     rows = rows[operators.end[rows] > np.maximum.accumulate(np.append(-1, operators.end[rows]))[:-1]]
     if not len(rows):
-        tables = [spans for spans in (operators, trace.calls, trace.device_ops) if len(spans)] or [trace.frames]
+        tables: list[Spans] = [operators, trace.calls, trace.device_ops]
+        tables = [spans for spans in tables if len(spans)] or [trace.frames]
         start = np.array([min(spans.start.min() for spans in tables)])
         end = np.array([max(spans.end.max() for spans in tables)])
         return Steps([WHOLE_TRACE], start, end, start, end, np.ones(1, bool))

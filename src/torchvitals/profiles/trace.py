@@ -6,6 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -155,4 +156,7 @@ class Trace:
 def entry(mapping: object, key: str, kind: type[_Value]) -> _Value | None:
     """A value from the header, which may hold anything."""
     value = mapping.get(key) if isinstance(mapping, dict) else None
-    return value if isinstance(value, kind) and not isinstance(value, bool) else None
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except (msgspec.ValidationError, ValueError):
+        return None
