@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.emulator import emulated
 from tests.support.launch import launch
-from torchvitals.runs.reader import slowest_steps
+from torchvitals.runs.reader import kept_steps
 
 JOBS = Path(__file__).parent / "jobs"
 
@@ -36,7 +36,7 @@ def test_module_spans_nest_under_forward_and_backward(slow):
     def tree(span):
         return {child.attributes["torch.module.path"]: tree(child) for child in span.children if child.name != "gc"}
 
-    step = next(root for _, root in slowest_steps(slow.run(), 12) if root.attributes["torch.step.number"] == 3)
+    step = next(root for _, root in kept_steps(slow.run()) if root.attributes["torch.step.number"] == 3)
     forward, backward = (span for span in step.children if span.name.startswith(("forward", "backward")))
     assert tree(forward) == tree(backward) == {"": {"0": {}, "1": {"1.0": {}, "1.1": {}}, "2": {}}}
     assert [span.name for span in backward.children[0].children if span.name != "gc"] == ["2", "1", "0"]
@@ -94,6 +94,10 @@ def test_the_jobs_errors_are_its_own_and_nothing_is_kept_alive(cpu):
 
 def test_a_collection_is_not_the_modules_time(cpu):
     assert cpu["pauses"]["forward"] < cpu["pauses"]["pause"] / 2
+
+
+def test_recomputation_belongs_to_the_checkpoint_or_if_reentrant_to_its_caller(cpu):
+    assert cpu["recomputation"]["blocks.0"] >= 0.1 and cpu["recomputation"][""] >= 0.1
 
 
 def test_device_time_needs_no_synchronising(device):

@@ -86,9 +86,13 @@ class Recorder:
                 if number < newest:  # not one that stores a gradient, which runs right after the node that feeds it
                     stretch = max(0, bisect.bisect_right(self._numbers, number) - 1)
                     last_nodes[stretch] = node
-                    saved.add(node, self._makers[stretch].row)
+                    saved.add(node, self._makers[stretch])
         self.recording.note_memory(saved.by_row, self._inputs, saved.float32_bytes, saved.autocast_bytes)
         self._inputs.clear()
+        for unpack_hook, makers in saved.hooked.values():
+            if (checkpoint := _checkpoint_of(unpack_hook)) is not None:
+                owner = makers[0].common_caller(makers[-1]) or self.recording.outside
+                checkpoint.recompute_fn = functools.partial(_recompute, self, owner, checkpoint.recompute_fn)
         for stretch, node in last_nodes.items():
             self._handles.append(node.register_prehook(functools.partial(_on_node, self, self._makers[stretch])))
 
@@ -104,6 +108,14 @@ class Recorder:
             self._callback_queued = True
             torch.autograd.Variable._execution_engine.queue_callback(functools.partial(_on_last_node, self))
         self._turn(invocation, self._backwards)
+
+    def switch_in_backward(self, invocation: Invocation | None) -> Invocation | None:
+        """Work for `invocation` from now on, and return the call that had the turn."""
+        if not self._handles:  # a retained graph, in a later step
+            return None
+        before = self.recording.turns[-1][1] if self.recording.turns else None
+        self._turn(invocation, self._backwards)
+        return before
 
     def _forward_for(self, invocation: Invocation | None) -> None:
         self._current = invocation
@@ -146,6 +158,23 @@ def _on_node(recorder: Recorder, invocation: Invocation, gradients: object) -> N
 @dynamo.opaque
 def _on_last_node(recorder: Recorder) -> None:
     attempt(DETAIL, recorder._turn, None, 0)
+
+
+def _checkpoint_of(unpack_hook: Any) -> Any:
+    """The private state of a non-reentrant `torch.utils.checkpoint`, if that is what the hook belongs to."""
+    if getattr(unpack_hook, "__module__", None) != "torch.utils.checkpoint":
+        return None
+    held = (cell.cell_contents for cell in getattr(unpack_hook, "__closure__", None) or ())
+    return next((value for value in held if hasattr(value, "recompute_fn")), None)
+
+
+def _recompute(recorder: Recorder, owner: Invocation, recompute: Any, *args: Any) -> Any:
+    """A checkpoint reruns its forward inside the first node to need it, whose module would else get the blame."""
+    before = attempt(DETAIL, recorder.switch_in_backward, owner)
+    try:
+        return recompute(*args)
+    finally:
+        attempt(DETAIL, recorder.switch_in_backward, before)
 
 
 def _class_name(module: Any) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from torchvitals.hooks.detail_tally import Row
+from torchvitals.hooks.detail_tally import Invocation, Row
 
 # What CUDA's autocast runs in half precision, and in float32. The rest follow their inputs.
 _HALF = re.compile(r"(Addmm|Addbmm|Addmv|Baddbmm|Bmm|Mm|Mv|Linear|Conv|Prelu|ScaledDotProduct|.*Rnn|.*(Lstm|Gru)Cell)")
@@ -29,24 +29,30 @@ class SavedTensors:
         self.by_row: Counter[Row] | None = Counter() if _CAN_PEEK else None
         self.float32_bytes = 0
         self.autocast_bytes: int | None = 0  # what those would take under autocast; None if it is in use already
+        self.hooked: dict[int, tuple[Any, list[Invocation]]] = {}  # each unpack hook, and whose tensors it holds
         self._buffers = buffers
         self._charged: dict[int, int] = {}
         self._views: set[tuple[int, int, int]] = set()
         self._halved: set[Any] = set()  # nodes whose output autocast would make half precision
         self._copies: dict[object, int] = {}
 
-    def add(self, node: Any, row: Row) -> None:
+    def add(self, node: Any, maker: Invocation) -> None:
         if self.by_row is None:
             return
         attributes, half = _describe(node.__class__)
         if half or (half is None and self._inputs_are_halved(node)):
             self._halved.add(node)
-        for tensor in _saved(node, attributes):
+        for saved in _saved(node, attributes):
+            if saved.unpack_hook is not None:  # checkpointed or offloaded
+                self.hooked.setdefault(id(saved.unpack_hook), (saved.unpack_hook, []))[1].append(maker)
+                continue
+            if not _is_plain(tensor := saved.data):
+                continue
             base = tensor if tensor._base is None else tensor._base
             is_state = isinstance(base, torch.nn.Parameter) or id(base) in self._buffers
             if not is_state:
                 added = self._charge(tensor)
-                self.by_row[row] += added
+                self.by_row[maker.row] += added
                 self.float32_bytes += added * (tensor.dtype == torch.float32)
             if tensor.dtype == torch.float32:
                 self._add_under_autocast(tensor, node, half, is_state)
@@ -94,15 +100,13 @@ def _describe(kind: type) -> tuple[tuple[str, ...], bool | None]:
     return tuple(name for name in dir(kind) if name.startswith("_raw_saved_")), half
 
 
-def _saved(node: Any, attributes: tuple[str, ...]) -> Iterator[torch.Tensor]:
+def _saved(node: Any, attributes: tuple[str, ...]) -> Iterator[Any]:
     for attribute in attributes:
         try:
             held = getattr(node, attribute)
         except RuntimeError:  # an earlier backward has freed it, which the job is about to hear from torch
             continue
-        for saved in held if isinstance(held, tuple) else (held,):
-            if saved is not None and saved.unpack_hook is None and _is_plain(tensor := saved.data):
-                yield tensor
+        yield from (saved for saved in (held if isinstance(held, tuple) else (held,)) if saved is not None)
 
 
 def _is_plain(value: Any) -> bool:

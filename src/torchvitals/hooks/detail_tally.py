@@ -42,6 +42,17 @@ class Invocation:
     row: Row
     parent: "Invocation | None"
 
+    def lineage(self) -> list["Invocation"]:
+        """The calls under way during this one, from the outermost to itself."""
+        calls = [self]
+        while calls[-1].parent is not None:
+            calls.append(calls[-1].parent)
+        return calls[::-1]
+
+    def common_caller(self, other: "Invocation") -> "Invocation | None":
+        theirs = other.lineage()
+        return next((call for call in reversed(self.lineage()) if call in theirs), None)
+
 
 Turn = tuple[float, Invocation | None, int]
 """From this time on, the thread works for this call of a module: in forward (0), or in the step's nth backward."""
@@ -126,11 +137,7 @@ class Recording:
         """The longest calls, nested. In backward, a call runs from its first node to its last."""
         extents: dict[tuple[Invocation, int], list[float]] = {}
         for (start, invocation, backward), (end, _, _) in itertools.pairwise(self.turns):
-            lineage = []
-            while invocation is not None and invocation is not self.outside:
-                lineage.append(invocation)
-                invocation = invocation.parent
-            for member in reversed(lineage):
+            for member in () if invocation is None or invocation is self.outside else invocation.lineage():
                 extents.setdefault((member, backward), [start, end])[1] = end
         kept = set(heapq.nlargest(MAX_SPANS, extents, key=lambda key: extents[key][1] - extents[key][0]))
         roots: list[Span] = []

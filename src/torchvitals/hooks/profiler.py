@@ -7,7 +7,6 @@ import functools
 import gc
 import gzip
 import os
-import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +16,7 @@ import torch
 
 from torchvitals.guard import attempt
 from torchvitals.hooks import dynamo
+from torchvitals.hooks.module import graph_task_id
 from torchvitals.hooks.patch import Hook
 
 _running: list["Profiler"] = []
@@ -33,9 +33,9 @@ def job_is_profiling() -> bool:
     )
 
 
-def graph_is_being_captured() -> bool:
-    """Starting or stopping a profiler would then break the job's CUDA graph."""
-    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+def is_safe_moment() -> bool:
+    """Starting or stopping would break a CUDA graph that is being captured, and backward would undo it."""
+    return graph_task_id() == -1 and not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 class Profiler:
@@ -63,7 +63,7 @@ class Profiler:
 
     def open_step(self, number: int) -> None:
         if self._marker is None:
-            self._marker = torch.profiler.record_function(f"ProfilerStep#{number}")
+            self._marker = torch.profiler.record_function(f"torchvitals.step#{number}")
             self._marker.__enter__()
 
     def close_step(self) -> None:
@@ -84,7 +84,10 @@ class Profiler:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._profile.export_chrome_trace(str(plain))
             with plain.open("rb") as source, gzip.open(packed, "wb", compresslevel=1) as target:
-                shutil.copyfileobj(source, target)
+                # A profiler of the job's marks steps even while it records nothing. Only ours may count as steps.
+                while block := b"".join(source.readlines(2**20)):
+                    block = block.replace(b'"ProfilerStep#', b'"profiler.step#')
+                    target.write(block.replace(b'"torchvitals.step#', b'"ProfilerStep#'))
             packed.replace(path)
         finally:
             for draft in filter(os.path.exists, (plain, packed)):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from torchvitals import names
 from torchvitals.guard import say
-from torchvitals.hooks.profiler import Profiler, graph_is_being_captured, job_is_profiling
+from torchvitals.hooks.profiler import Profiler, is_safe_moment, job_is_profiling
 from torchvitals.live.monitor import Job, Monitor
 from torchvitals.records import Event, Value
 from torchvitals.runs import registry
@@ -163,7 +163,7 @@ class _Probe(StepProbe):
     def _start(self, number: int, now: float) -> None:
         if job_is_profiling():
             self._conclude({}, "the job is running a profiler of its own")
-        elif not graph_is_being_captured():
+        elif is_safe_moment():
             self._thread, self._first_step, self._deadline = threading.get_ident(), number, now + MAX_SECONDS
             self._stopped.clear()
             try:
@@ -178,7 +178,7 @@ class _Probe(StepProbe):
 
     def _finish(self) -> None:
         profiler, request = self._profiler, self._request
-        if profiler is None or request is None or threading.get_ident() != self._thread or graph_is_being_captured():
+        if profiler is None or request is None or threading.get_ident() != self._thread or not is_safe_moment():
             return
         self._profiler, self._deadline = None, math.inf
         try:

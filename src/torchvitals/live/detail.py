@@ -53,15 +53,18 @@ class Schedule:
         self._misses = 0
         self._since = (number, now)  # the last detail step, from which the pace is measured
         self._reached = (number, now)
+        self._repeats = 0
 
     def wants(self, number: int, now: float) -> bool:
+        self._repeats += 1
         if number != self._reached[0]:
-            self._reached = (number, now)
+            self._reached, self._repeats = (number, now), 0
         if number >= self._target:
             return True
         # Come back half way there. While no train step passes, as in evaluation, come back less and less often.
-        distance = self._target - number
-        self.due = now + min(10.0, max((now - self._reached[1]) / 8, self._pace(number, now) * (distance - 16) / 2))
+        halfway = self._pace(number, now) * (self._target - number - 16) / 2
+        patience = (now - self._reached[1]) / 8 if self._repeats > 8 else 0.0
+        self.due = now + min(10.0, max(halfway, patience))
         return False
 
     def done(self, number: int, now: float, step_seconds: float, cost_seconds: float) -> None:

@@ -111,10 +111,11 @@ def evaluation_in_the_way():
     model = mlp()
     with job() as run:
         train(model, torch.randn(2, 32), steps=2)
+        start = time.perf_counter()
         with torch.no_grad():
             for batch in torch.utils.data.DataLoader(torch.randn(40, 32)):
                 model(batch)
-        time.sleep(0.5)
+        time.sleep(0.1 + 2 * (time.perf_counter() - start))  # the longer the evaluation, the longer the back-off
         train(model, torch.randn(2, 32), steps=2)
     return {"numbers": numbers(run), "slowed": sum(step.perturbed for step in run.steps if step.mode == "eval")}
 
@@ -151,5 +152,19 @@ def pauses():
     return {"pause": model.blocks[0].pause, "forward": costs(run)["blocks.0"]["forward_self_seconds"]}
 
 
-scenarios = (identical, saved_bytes, many_modules, compiled, two_models, evaluation_in_the_way, errors, pauses)
+def recomputation():
+    class SlowForward(nn.Linear):
+        def forward(self, x):
+            time.sleep(0.1)
+            return super().forward(x)
+
+    model = Stack(nn.Sequential(SlowForward(4, 4), nn.Linear(4, 4)) for _ in range(2))
+    model.checkpointed = {"blocks.0": False, "blocks.1": True}
+    with job() as run:
+        train(model, torch.ones(4), steps=3)
+    return {path: cost["backward_self_seconds"] for path, cost in costs(run).items()}
+
+
+scenarios = (identical, saved_bytes, many_modules, compiled, two_models)
+scenarios += (evaluation_in_the_way, errors, pauses, recomputation)
 print(json.dumps({scenario.__name__: scenario() for scenario in scenarios}))
