@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import gc
 import itertools
 import json
 import sys
@@ -98,6 +99,7 @@ def main():
     # On a GPU, backward would run on the engine's own thread, and pass for a tool's background work.
     with torch.autograd.set_multithreading_enabled(False):
         train(0.01)
+        gc.collect()  # the one that importing torch has made due, which would fall in some runs and not in others
         train(options["warm_up"])
         result["process_seconds"] = -time.process_time()
         result.update(train(options["seconds"]))

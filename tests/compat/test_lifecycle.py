@@ -82,6 +82,12 @@ def test_a_failing_hook_costs_one_line_and_the_rest_goes_on(job, name, hook, ste
     assert last(job, name).by("torch.phase.time", "torch.phase")["forward" if hook == "backward" else "backward"] > 0
 
 
+def test_where_we_cannot_hide_from_the_compiler_the_hooks_last_until_it_is_used(job):
+    assert job.printed["without_dynamo_switches"] is True
+    assert last(job, "without_dynamo_switches").steps() == 5
+    assert (job.folder / "without_dynamo_switches.err").read_text().count(" is off (") == 1
+
+
 def test_an_exception_from_the_jobs_signal_handler_is_not_swallowed(job):
     assert job.printed["signal_inside_a_hook"] == "the job got its exception"
     assert last(job, "signal_inside_a_hook").steps() == 5

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.scenarios import Scenarios, outline
 
-KINDS = ("ddp", "zero", "fsdp2")
+KINDS = ("ddp", "compiled_ddp", "zero", "fsdp2")
 
 
 @pytest.fixture(scope="module")

@@ -4,10 +4,11 @@ import random
 
 import pytest
 
+from torchvitals.timeline.boundaries import Feed
 from torchvitals.timeline.ledger import Ledger
 from torchvitals.timeline.phases import MAX_CALLS
 from torchvitals.timeline.steps import BACKWARD, CHECKPOINT, DATA, FORWARD, GC, OPTIMIZER, Failure, StepProbe
-from torchvitals.timeline.tracker import Feed, Tracker
+from torchvitals.timeline.tracker import Tracker
 
 
 class Loop:

@@ -1,11 +1,12 @@
 """Time `torch.autograd.backward`, which `Tensor.backward` calls, and the wait for other ranks at its end."""
 
+import sys
 from typing import Any
 
 import torch
 
 from torchvitals.guard import attempt
-from torchvitals.hooks import dynamo, thread
+from torchvitals.hooks import dynamo, models, thread
 from torchvitals.hooks.module import DETAIL, graph_task_id
 from torchvitals.hooks.patch import Hook, Token, end_in_error
 from torchvitals.hooks.thread import local
@@ -13,13 +14,6 @@ from torchvitals.timeline.steps import BACKWARD, COMMUNICATION, DATA
 from torchvitals.timeline.tracker import Tracker
 
 GRADIENT_WAIT = "timing the wait for gradients"
-
-
-class _Sync:
-    expected = False  # a DistributedDataParallel model has been made in this process
-
-
-sync = _Sync()
 
 
 def install(hook: Hook) -> None:
@@ -33,11 +27,11 @@ def _begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
         return None
     call = tracker.begin_backward()
     detail, handle = local.detail, None
-    if detail is not None or sync.expected:
+    if detail is not None or models.seen.data_parallel:
         tensors = args[0] if args else kwargs.get("tensors")
         if detail is not None:
             attempt(DETAIL, detail.before_backward, tensors)
-        if sync.expected:
+        if models.seen.data_parallel:
             handle = attempt(GRADIENT_WAIT, _time_gradient_wait, tracker, tensors)
     return (tracker, call, detail, handle)
 
@@ -60,7 +54,7 @@ def _time_gradient_wait(tracker: Tracker, tensors: Any) -> Any:
     """DDP waits for its all-reduces in an engine callback. One that is queued from the loss's node runs just before."""
     loss = tensors[0] if isinstance(tensors, (list, tuple)) and tensors else tensors
     node = loss.grad_fn if type(loss) is torch.Tensor else None
-    compiled_autograd = getattr(getattr(torch, "__dict__", {}).get("_dynamo"), "compiled_autograd", None)
+    compiled_autograd = sys.modules.get("torch._dynamo.compiled_autograd")
     if node is None or getattr(compiled_autograd, "compiled_autograd_enabled", False):  # it would trace our hook
         return None
 

@@ -26,8 +26,8 @@ class Compilation(NamedTuple):
 def install(hook: Hook) -> None:
     def in_callbacks(module: Any) -> None:
         # The methods that run the callbacks, because `torch._dynamo.reset()` removes registered ones.
-        hook.wrap(module.CompilationCallbackHandler, "run_start_callbacks", _begin_compile, _never)
-        hook.wrap(module.CompilationCallbackHandler, "run_end_callbacks", _end_compile, _never)
+        hook.wrap(module.CompilationCallbackHandler, "run_start_callbacks", _begin_compile)
+        hook.wrap(module.CompilationCallbackHandler, "run_end_callbacks", _end_compile)
 
     def in_output_graph(module: Any) -> None:
         original = module.OutputGraph.install_global_unsafe
@@ -64,10 +64,6 @@ def compilations(unless_last: Container[str] = ()) -> list[Compilation]:
 
 def _key(record: Any) -> str:
     return f"{record.compile_id} {record.start_time}"
-
-
-def _never(token: Token, result: object, error: BaseException | None) -> None:
-    """The `end` of wrappers whose `begin` gives no token."""
 
 
 def _begin_compile(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from torchvitals.hooks import backward, thread
+from torchvitals.hooks import thread
 from torchvitals.hooks.patch import Hook, Token, end_aside
 from torchvitals.timeline.steps import COMMUNICATION, STARTUP
 
@@ -21,7 +21,7 @@ def install(hook: Hook, on_rendezvous: Callable[[int, int], None], on_spawn: Cal
         on_spawn()
 
     spawn = sys.modules["torch.multiprocessing.spawn"]
-    hook.wrap(spawn, "start_processes", begin_spawn, end_aside)
+    hook.wrap(spawn, "start_processes", begin_spawn)
     hook.replace(torch.multiprocessing, "start_processes", spawn.start_processes)
     if not torch.distributed.is_available():
         return
@@ -45,7 +45,6 @@ def install(hook: Hook, on_rendezvous: Callable[[int, int], None], on_spawn: Cal
     hook.wrap(torch.distributed.Work, "wait", _begin_wait, end_aside)
     ddp = torch.nn.parallel.DistributedDataParallel
     hook.wrap(ddp, "_distributed_broadcast_coalesced", _begin_broadcast, end_aside)
-    hook.wrap(ddp, "_pre_forward", _expect_gradient_sync, end_aside)
 
 
 def _begin(label: str) -> Token | None:
@@ -68,7 +67,3 @@ def _begin_wait(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
 
 def _begin_broadcast(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
     return _begin("buffers")
-
-
-def _expect_gradient_sync(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    backward.sync.expected = True

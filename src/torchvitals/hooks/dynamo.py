@@ -1,6 +1,6 @@
 """Keep `torch.compile` from seeing our frames, so that graphs, breaks and recompiles stay as they are.
 
-All of this is private to torch. Where a part is missing, the caller switches its hook off rather than risk a graph.
+All of this is private to torch, so each part is detected.
 """
 
 import functools
@@ -13,14 +13,28 @@ F = TypeVar("F", bound=Callable[..., Any])
 def _eval_frame() -> Any:
     import torch
 
-    return torch._C._dynamo.eval_frame  # loaded with torch; importing torch._dynamo itself takes seconds
+    # Loaded with torch; importing torch._dynamo itself takes seconds.
+    return getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+
+
+def _has(*names: str) -> bool:
+    return all(hasattr(_eval_frame(), name) for name in names)
+
+
+def _has_strategies() -> bool:
+    return _has("set_code_exec_strategy", "_FrameAction", "_FrameExecStrategy")  # from torch 2.7
+
+
+def can_hide() -> bool:
+    return _has_strategies() or _has("skip_code", "set_eval_frame")
 
 
 def _skip(function: Callable[..., Any], callees_too: bool) -> bool:
     """Tell dynamo not to compile `function`. Returns whether it can be told about callees too."""
     api = _eval_frame()
-    if not hasattr(api, "set_code_exec_strategy"):  # before torch 2.7
-        api.skip_code(function.__code__)
+    if not _has_strategies():
+        if can_hide():
+            api.skip_code(function.__code__)
         return False
     action = api._FrameAction
     callees = action.SKIP if callees_too else action.DEFAULT
@@ -36,7 +50,7 @@ def transparent(function: F) -> F:
 
 def opaque(function: F) -> F:
     """For bookkeeping: neither it nor anything that it calls is compiled."""
-    if _skip(function, callees_too=True):
+    if _skip(function, callees_too=True) or not can_hide():
         return function
     set_eval_frame = _eval_frame().set_eval_frame
 

@@ -1,9 +1,11 @@
 """Put every hook on torch. A hook that cannot be installed costs one line, and leaves nothing behind."""
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
 
 from torchvitals.guard import switch_off
+from torchvitals.hooks import dynamo
 from torchvitals.hooks.patch import Hook
 
 
@@ -29,4 +31,18 @@ def install(late: bool, on_rendezvous: Callable[[int, int], None], on_spawn: Cal
             switch_off(hook.name, error)
         else:
             hooks.append(hook)
+    if not dynamo.can_hide():
+        reason = "this torch has no known way to hide frames from it, so the hooks come off if the job compiles"
+        switch_off("monitoring under torch.compile", NotImplementedError(reason))
+        hooks.append(_remove_on_compile(hooks))
     return hooks
+
+
+def _remove_on_compile(hooks: list[Hook]) -> Hook:
+    def begin(args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        for hook in hooks:
+            hook.remove()
+
+    hook = Hook("torch.compile")
+    hook.wrap(sys.modules["torch"], "compile", begin)
+    return hook

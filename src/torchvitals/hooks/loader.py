@@ -9,8 +9,8 @@ from torch.utils.data import dataloader
 from torchvitals.hooks import census, thread
 from torchvitals.hooks.patch import Hook, Token, end_in_error
 from torchvitals.hooks.thread import local
+from torchvitals.timeline.boundaries import Feed
 from torchvitals.timeline.steps import DATA
-from torchvitals.timeline.tracker import Feed
 
 _Tensor = torch.Tensor
 

@@ -10,6 +10,13 @@ _WRAPPERS = ("OptimizedModule", "DistributedDataParallel", "DataParallel")
 MAX_COUNTED = 1024  # a job that copies its model at every step should not pay for counting each copy
 
 
+class _Seen:
+    data_parallel = False  # a DistributedDataParallel model has been called
+
+
+seen = _Seen()
+
+
 class Model:
     def __init__(self, label: str, batch_first: bool) -> None:
         self.label = label
@@ -25,6 +32,7 @@ def describe(module: Any) -> Model | None:
     weights = any(len(part._parameters) or "quantized" in type(part).__module__ for part in parts)
     if not weights and not isinstance(module, torch.jit.ScriptModule):
         return None
+    seen.data_parallel |= any(isinstance(part, torch.nn.parallel.DistributedDataParallel) for part in parts)
     inner = module
     while type(inner).__name__ in _WRAPPERS and inner._modules:
         inner = next(iter(inner._modules.values()))
@@ -49,9 +57,11 @@ def count_parameters(module: Any, model: Model) -> int | None:
 
 def _parts(module: Any) -> list[Any]:
     """Not `modules()`, which a model may override and which hashes what it yields."""
-    parts, seen = [module], {id(module)}
+    parts, visited = [module], {id(module)}
     for part in parts:
-        fresh = {id(child): child for _, child in part._modules.items() if child is not None and id(child) not in seen}
-        seen.update(fresh)
+        fresh = {
+            id(child): child for _, child in part._modules.items() if child is not None and id(child) not in visited
+        }
+        visited.update(fresh)
         parts.extend(fresh.values())
     return parts

@@ -40,7 +40,8 @@ class Hook:
 
     def remove(self) -> None:
         self.on = False
-        self.on_remove()
+        undo, self.on_remove = self.on_remove, lambda: None
+        undo()
         while self._undo:
             owner, name, original, replacement = self._undo.pop()
             if vars(owner).get(name) is not replacement:
@@ -99,7 +100,7 @@ class Hook:
 
         return dynamo.transparent(wrapper)
 
-    def wrap(self, owner: Any, name: str, begin: Begin, end: End) -> None:
+    def wrap(self, owner: Any, name: str, begin: Begin, end: End = lambda token, result, error: None) -> None:
         self.replace(owner, name, self.timed(getattr(owner, name), begin, end))
 
 

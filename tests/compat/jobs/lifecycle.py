@@ -173,11 +173,24 @@ def broken(method):
 
 
 def without_private_api():
+    method = torch.optim.Optimizer._patch_step_function
     del torch.optim.Optimizer._patch_step_function, os.environ["_TORCHVITALS_STRICT"]
     with open("without_private_api.err", "w") as sys.stderr:
         TorchInstrumentor().instrument(summary=False)
-        torch.optim.Optimizer._patch_step_function = lambda self: None
+        torch.optim.Optimizer._patch_step_function = method
         return train(*setup())
+
+
+def without_dynamo_switches():
+    api, call = torch._C._dynamo.eval_frame, nn.Module.__call__
+    for name in ("set_code_exec_strategy", "skip_code"):
+        vars(api).pop(name, None)
+    del os.environ["_TORCHVITALS_STRICT"]
+    with open("without_dynamo_switches.err", "w") as sys.stderr:
+        TorchInstrumentor().instrument(summary=False)
+        train(*setup())
+        torch.compile(setup()[0], backend="eager")
+        return nn.Module.__call__ is call
 
 
 def signal_inside_a_hook():
@@ -199,7 +212,7 @@ def signal_inside_a_hook():
 BREAKABLE = ("begin_fetch", "end_fetch", "begin_forward", "begin_backward", "begin_optimizer", "end_optimizer")
 SCENARIOS = (
     *(uninstrumented, late, twice, off_and_on_again, patcher_before, patcher_after, serving, asides),
-    *(without_private_api, signal_inside_a_hook),
+    *(without_private_api, without_dynamo_switches, signal_inside_a_hook),
 )
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import time
 
 import torch
 import torch._dynamo
+import torch._dynamo.utils
 import torch.distributed as dist
 import torch.distributed.checkpoint
 import torch.multiprocessing
@@ -34,6 +35,8 @@ def rank_main(rank, kind, results):
         fully_shard(model, mesh=mesh)
     else:
         model = torch.nn.parallel.DistributedDataParallel(model)
+    if kind == "compiled_ddp":
+        model = torch.compile(model, backend="eager")
     if kind == "zero":
         optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.AdamW)
     else:
@@ -46,7 +49,8 @@ def rank_main(rank, kind, results):
         all_reduce(loss.detach())
     evaluate(model, loader(2))
     save(model.state_dict(), checkpoint_id=f"{kind}.checkpoint")
-    results.put((rank, fingerprint(model)))
+    counters = torch._dynamo.utils.counters
+    results.put((rank, fingerprint(model), dict(counters["frames"]), counters["stats"]["unique_graphs"]))
     dist.destroy_process_group()
 
 
@@ -57,4 +61,4 @@ def job(kind):
 
 
 if __name__ == "__main__":
-    run_all({kind: lambda kind=kind: job(kind) for kind in ("ddp", "zero", "fsdp2")})
+    run_all({kind: lambda kind=kind: job(kind) for kind in ("ddp", "compiled_ddp", "zero", "fsdp2")})
