@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import subprocess
 import tempfile
 import time
 from collections import Counter
@@ -33,15 +34,22 @@ def main():
 
 
 def score(run, cases, root, jobs):
+    def attempt(case):
+        try:
+            return run(case, root / case.name)
+        except (AssertionError, subprocess.TimeoutExpired) as error:
+            return "error", str(error)
+
     began, faulty, healthy = time.monotonic(), Counter(), Counter()
     with ThreadPoolExecutor(jobs) as pool:
-        answers = pool.map(lambda case: run(case, root / case.name), cases)
-        for case, (mark, answer) in zip(cases, answers, strict=True):
+        for case, (mark, answer) in zip(cases, pool.map(attempt, cases), strict=True):
             (faulty if case.kind else healthy)[mark] += 1
             print(f"{mark:<6}{case.kind or 'healthy':<17}{case.name:<30}{answer}", flush=True)
     near = f"; {faulty['near']} more point the right way" if faulty["near"] else ""
     print(f"\nFaults named: {faulty['right']} of {faulty.total()}{near}")
     print(f"Healthy jobs with no warning: {healthy['right']} of {healthy.total()}")
+    if errors := faulty["error"] + healthy["error"]:
+        print(f"Jobs that did not run to their end, and count as wrong: {errors}")
     print(f"Took {time.monotonic() - began:.0f} s")
     return faulty, healthy
 

@@ -30,7 +30,7 @@ class Case(NamedTuple):
         if self.nvml:
             variables["CUDAEMU_NVML"] = script_nvml(folder / "nvml", **self.nvml)
         if self.options.get("device") == "cuda":
-            return emulated(CUDAEMU_CAPACITY_MIB=4096, CUDAEMU_KERNEL_US=300, **variables)
+            return emulated(**{"CUDAEMU_CAPACITY_MIB": 4096, "CUDAEMU_KERNEL_US": 300} | variables)
         return variables
 
 
@@ -78,7 +78,7 @@ HEALTHY = [
     Case("compiled", None, {"compile": True}),
     Case("two_ranks", None, _SHORT, ranks=2),
     # The host waits for each batch, but the device still has work queued.
-    Case("gpu_hides_loader", None, _GPU | {"sample_ms": 8}),
+    Case("gpu_hides_loader", None, _GPU | {"sample_ms": 25, "steps": 80}, variables={"CUDAEMU_KERNEL_US": 1500}),
     *(Case(shape, None, {"shape": shape}) for shape in ("epochs", "accumulation", "adversarial")),
     Case("prefetching_workers", None, {"workers": 2, "sample_ms": 8}),
     *(Case(shape, None, {"shape": shape}) for shape in ("trainer", "lightning")),

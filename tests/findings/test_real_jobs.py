@@ -45,7 +45,7 @@ def test_stalls_are_written_while_they_last(tmp_path):
     with running(JOBS / "hang.py", tmp_path, env=IMPATIENT) as (process, live):
         first = stall_in(live, "in wait_for_file")
         assert (first.severity, first.cause) == ("critical", "other")
-        assert "at step 1," in first.summary
+        assert "in step 1," in first.summary
         (tmp_path / "first").touch()
 
         assert stall_in(live, "in __getitem__").cause == "data"

@@ -91,7 +91,9 @@ class RulesMonitor(Monitor):
 
 
 def warnings(history: Process) -> list[Finding]:
-    recent, extended = _latest(history, RECENT_SECONDS), _latest(history, EXTENDED_SECONDS)
+    # The history thins as it grows, so after days three hours would hold too few snapshots.
+    extended = _latest(history, max(EXTENDED_SECONDS, history.wall_seconds / 4))
+    recent = _latest(history, RECENT_SECONDS)
     window = steady(recent)
     found = examine(recent, window)
     if len(extended.snapshots) > len(recent.snapshots):

@@ -29,6 +29,10 @@ class Position(NamedTuple):
         return f"{path}:{self.line} in {self.code.co_name}"
 
     @property
+    def brief(self) -> str:
+        return f"{os.path.basename(self.code.co_filename)}:{self.line} ({self.code.co_name})"
+
+    @property
     def in_library(self) -> bool:
         path = self.code.co_filename
         return path.startswith(("<frozen", sysconfig.get_path("stdlib"))) or any(part in path for part in _LIBRARIES)

@@ -86,7 +86,7 @@ class StallMonitor(Monitor):
             if self.job.settings.stall_seconds is None and not stacks.in_same_loop(stack, self._loop or stack):
                 return None
         frames = stacks.readable(stack)
-        place = next((str(frame) for frame in frames if not frame.in_library), "")
+        place = next((frame.brief for frame in frames if not frame.in_library), "")
         lines = tuple(map(str, frames))
         return stall.Stall(self.job.rank, activity.step, activity.phase, activity.label, limit, place, lines)
 

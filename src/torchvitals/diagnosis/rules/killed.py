@@ -36,7 +36,7 @@ def check(processes: Sequence[Process], now: float) -> Finding | None:
         cause, why = "host_memory", f", with host memory {fill:.0%} full: probably by the out-of-memory killer"
         advice = "Ask for more memory, or use fewer loader workers and a lower prefetch_factor. `dmesg` confirms it."
     else:
-        cause, why = "unknown", ", and left no last record"
+        cause, why = "unknown", ", without a word on why"
         advice = (
             "Look in the scheduler's log and `dmesg` for a time limit, a pre-emption, the out-of-memory killer or a "
             "crash in native code. PYTHONFAULTHANDLER=1 prints the stack of a crash."

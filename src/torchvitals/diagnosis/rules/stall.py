@@ -51,7 +51,7 @@ def finding(stall: Stall, seconds: float, over: bool) -> Finding:
     cause = "rendezvous" if rendezvous else stall.phase
     what = "the script's own code" if cause in ("other", "startup") and not stall.label else cause
     what += f" ({stall.label})" if stall.label else ""
-    when = "" if rendezvous else f" at step {stall.step:,}"
+    when = "" if rendezvous else f" in step {stall.step:,}"
     length = format_seconds(seconds)
     verb = f"was stuck for {length}" if over else f"has been stuck for {length} or more"
     evidence = [f"phase: {stall.phase}; a pause counts as a stall after {format_seconds(stall.limit_seconds)}"]
@@ -59,7 +59,7 @@ def finding(stall: Stall, seconds: float, over: bool) -> Finding:
     return Finding(
         "stall",
         "warning" if over else "critical",
-        f"Rank {stall.rank} {verb} in {what}{when}" + (f", in {stall.place}." if stall.place else "."),
+        f"Rank {stall.rank} {verb} in {what}{when}" + (f", at {stall.place}." if stall.place else "."),
         _ADVICE.get(cause, _ANY_ADVICE),
         tuple(evidence),
         seconds,

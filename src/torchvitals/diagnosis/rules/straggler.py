@@ -104,6 +104,6 @@ def _finding(windows: Sequence[Window], parts: Sequence[Part], lags: Sequence[La
         evidence.append(layer[1])
     where = f" (on {host})" if (host := slow.resource.get("host.name")) else ""
     evidence.append(f"rank {rank}{where} was behind in {times} of {len(parts)} {unit}")
-    summary = f"Rank {rank} is persistently slow in {phase}: {cost}."
+    summary = f"Rank {rank} is persistently slow in {phase}{f', in {module}' if module else ''}: {cost}."
     advice = _ADVICE.get(phase, _COMPUTE_ADVICE)
     return Finding("straggler", "warning", summary, advice, tuple(evidence), lost, rank, module, phase)
