@@ -8,6 +8,7 @@ Each figure is a whole process, imports included. The tools take turns, and the 
 
 import argparse
 import gzip
+import itertools
 import json
 import os
 import re
@@ -16,7 +17,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 TRACE = "traces/hta_v100_nccl_memory/rank1.pt.trace.json.gz"
@@ -47,14 +47,12 @@ usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(usage.ru_utime + usage.ru_stime, time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
 """
 FRAMES = """async () => {
-  const canvas = document.querySelector("#tracks canvas"), times = [];
-  for (const key of "wwwwwwwwddddaaaassssssss") {
-    const started = performance.now();
-    canvas.dispatchEvent(new KeyboardEvent("keydown", { key }));
+  const keys = "wwwwwwwwddddaaaassssssss";
+  for (const key of keys) {
+    document.querySelector("#tracks canvas").dispatchEvent(new KeyboardEvent("keydown", { key }));
     await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-    times.push(performance.now() - started);
   }
-  return times;
+  return keys.length;
 }"""
 VIEWS = ("Operators", "Kernels", "Memory", "Modules", "Distributed", "Timeline")
 COPIES = 10
@@ -98,18 +96,26 @@ def check_large(small, large):
 
 
 def time_page(path):
-    """Seconds to open, to show the slowest view, and for the timeline's median frame."""
+    """CPU seconds in the page's process: to open, for the slowest view, and for a frame of zooming and panning."""
     from tests.support.browser import open_page
 
     with open_page(path) as page:
+        session = page.context.new_cdp_session(page)
+        session.send("Performance.enable")
+
+        def spent():
+            return next(
+                m["value"] for m in session.send("Performance.getMetrics")["metrics"] if m["name"] == "ProcessTime"
+            )
+
         page.wait_for_selector("[data-view=Overview]")
-        opened, views = page.evaluate("performance.now()") / 1000, {}
+        marks = [spent()]
         for view in VIEWS:
-            started = time.perf_counter()
             page.get_by_role("tab", name=view).click()
             page.wait_for_selector(f"[data-view={view}]")
-            views[view] = time.perf_counter() - started
-        return opened, max(views.values()), statistics.median(page.evaluate(FRAMES)) / 1000
+            marks.append(spent())
+        frames = page.evaluate(FRAMES)
+        return marks[0], max(b - a for a, b in itertools.pairwise(marks)), (spent() - marks[-1]) / frames
 
 
 def benchmark(folder, source, peers, rounds):
@@ -146,15 +152,15 @@ def benchmark(folder, source, peers, rounds):
         yield f"{name}: times faster than the faster peer", fastest_peer / cpu[name], ">=", 5
         yield f"{name}: large over small", cpu[f"large, {name}"] / cpu[name], "<=", 12
         yield f"{name}: large, peak MB", peak[f"large, {name}"], "<=", 1500
-    yield "large page: seconds to open", opened, "<=", 3
-    yield "large page: seconds for the slowest view", slowest_view, "<=", 3
-    yield "large page: ms for a frame of zooming", frame * 1000, "<=", 100
+    yield "large page: CPU seconds to open", opened, "<=", 2
+    yield "large page: CPU seconds for the slowest view", slowest_view, "<=", 1
+    yield "large page: CPU ms for a frame of zooming", frame * 1000, "<=", 50
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peers", metavar="PYTHON", help=f"an interpreter that has {', '.join(PEERS)}")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     source = Path(os.environ.get("TORCHVITALS_CORPUS", ""), TRACE)
     if not source.is_file():

@@ -2,6 +2,7 @@
 
 import json
 import math
+import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -102,7 +103,7 @@ class _Columns(defaultdict[str, "array[float]"]):
 
     def add(self, **columns: list[Any]) -> None:
         for name, values in columns.items():
-            self[name].fromlist(values)
+            self[name].frombytes(struct.pack(f"{len(values)}d", *values))  # several times as fast as fromlist
 
 
 class _Reader:
