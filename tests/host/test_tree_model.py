@@ -106,3 +106,10 @@ def test_an_idle_tree_is_not_walked_again():
     for _ in range(5):
         tree.sample()
     assert kernel.walks == 1
+
+
+def test_the_first_census_corrects_a_peak_that_counted_shared_libraries_in_full():
+    kernel = Kernel(0)
+    kernel.resident, kernel.pages = lambda pid: Resident(100, 40), lambda pid: Pages(100, 40, 70, 40, 0)
+    tree = ProcessTree(ROOT, Budget(share=100, burst_seconds=100), source=kernel)
+    assert [tree.sample(census=census).peak_memory_bytes for census in (False, True)] == [100, 70]

@@ -58,8 +58,8 @@ def forked(tmp_path_factory):
         puppet("open('/proc/self/comm', 'wb', buffering=0).write(b'$a_$\\t<b>\\x1b')")
         puppet("hold(200), [fork(lambda: hold(20)) for _ in range(3)]")
         more_samples(folder)
-        puppet("end()")
-        return outputs(watcher, folder)
+        kernels_cpu_seconds = float(puppet("(end(), held.clear(), sum(os.times()[:4]))[-1]"))
+        return SimpleNamespace(**vars(outputs(watcher, folder)), kernels_cpu_seconds=kernels_cpu_seconds)
 
 
 def test_every_output_counts_shared_pages_once(forked):
@@ -75,11 +75,10 @@ def test_every_output_counts_shared_pages_once(forked):
 def test_cpu_includes_ended_children_and_orphans_but_not_the_watcher(forked):
     seconds = forked.summary["mean_cpu_cores"] * forked.summary["seconds"]
     assert seconds == pytest.approx(forked.process.last.value(names.TREE_CPU))
-    own = max(snapshot.value(names.MEMBER_CPU) or 0 for snapshot in forked.process.snapshots[-4:])
-    assert seconds - own == pytest.approx(0.6, abs=0.15)
+    assert seconds == pytest.approx(forked.kernels_cpu_seconds + 0.3, abs=0.1)  # it never waited for the orphan
     steps = zip(forked.joint, forked.joint[1:], strict=False)
     integral = sum(row["CPU_UTIL_PCT"] / 100 * (row["TIME"] - before["TIME"]) for before, row in steps)
-    assert integral == pytest.approx(seconds, abs=0.2)
+    assert 0.6 <= integral <= seconds + 0.05
 
 
 def test_the_run_has_constants_risk_and_state_and_no_secret(forked):

@@ -47,6 +47,7 @@ class TreeMemory:
         self._waiting: list[int] = []
         self._walked: dict[int, Pages] = {}
         # What the last census found.
+        self._anchored = False
         self._shared_bytes = 0
         self._mapped_bytes = 0
         self._held_outside_bytes = 0
@@ -102,6 +103,14 @@ class TreeMemory:
             return
         if any(self._is_borrowing(pid, walked) for pid in walked):
             return
+        guess = self._estimate()
+        self._anchor(walked)
+        if not self._anchored:
+            # Until now, libraries that other ranks map too counted in full, and the peak would keep that for ever.
+            self.peak_bytes = max(self.peak_bytes - min(max(guess - self._estimate(), 0), self._mapped_bytes), 0)
+        self._anchored = True
+
+    def _anchor(self, walked: dict[int, Pages]) -> None:
         for pid, pages in walked.items():
             self.accounts[pid].shared_anonymous_bytes = pages.anonymous_bytes - pages.private_bytes
             self.accounts[pid].private_clean_bytes = pages.private_clean_bytes

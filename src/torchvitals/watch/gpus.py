@@ -87,7 +87,8 @@ def _share(gpu: Gpu, pids: Collection[int]) -> GpuShare:
             None if busy is None else min(sum(busy.get(pid, 0.0) for pid in some), 1.0),
         )
 
-    return GpuShare(gpu, use(pids), {pid: use([pid]) for pid in pids})
+    users = [pid for pid in {*(memory or ()), *(busy or ())} if pid in pids]
+    return GpuShare(gpu, use(users), dict.fromkeys(pids, use(())) | {pid: use([pid]) for pid in users})
 
 
 def _higher(peak_bytes: int | None, shares: Sequence[GpuShare]) -> int | None:

@@ -1,8 +1,8 @@
 """The three files of slim-profiler, with its columns and units, for scripts that read them."""
 
+import functools
 import json
 import platform
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -59,19 +59,19 @@ class TsvFiles:
         for member in sample.tree.members:
             cpu = (member.cpu_seconds - cpu_before.get((member.pid, member.started), 0.0)) * percent
             uses = [share.by_pid.get(member.pid) if share else None for share in shares]
-            rows.append(_row(sample.time, member.pid, member.rss_bytes, round(cpu, 2), *_gpu_cells(uses)))
+            rows.append(_row(sample.time, member.pid, member.rss_bytes, round(cpu, 2), *map(_gpu_cells, uses)))
         _append(self._per_process, "".join(rows))
 
         cpu = (sample.tree.cpu_seconds - before.tree.cpu_seconds) * percent
         uses = [share.tree if share else None for share in shares]
-        _append(self._joint, _row(sample.time, sample.tree.memory_bytes, round(cpu, 2), *_gpu_cells(uses)))
+        _append(self._joint, _row(sample.time, sample.tree.memory_bytes, round(cpu, 2), *map(_gpu_cells, uses)))
 
 
-def _gpu_cells(uses: Sequence[GpuUse | None]) -> Iterator[object]:
-    for use in uses:
-        memory_bytes, utilization = use or GpuUse()
-        yield "nan" if memory_bytes is None else memory_bytes
-        yield "nan" if utilization is None else round(utilization * 100.0, 2)
+@functools.lru_cache(maxsize=64)  # most processes use most GPUs not at all
+def _gpu_cells(use: GpuUse | None) -> str:
+    memory_bytes, utilization = use or GpuUse()
+    percent = "nan" if utilization is None else round(utilization * 100.0, 2)
+    return f"{'nan' if memory_bytes is None else memory_bytes}\t{percent}"
 
 
 def _row(*cells: object) -> str:
