@@ -124,7 +124,7 @@ def record(folder: Path) -> Recording:
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = emulated(CUDAEMU_KERNEL_US=8000, OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{server.server_port}")
+        env = emulated(CUDAEMU_KERNEL_US=12000, OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{server.server_port}")
         job = start(ROOT / "tests/stack/jobs/gpu.py", folder, "full", env=env)
         try:
             wait_for(lambda: len(exports()) >= 3 or job.poll() is not None)  # The first interval is start-up.

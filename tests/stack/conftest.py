@@ -12,7 +12,7 @@ from tests.support.emulator import emulated, script_nvml
 from tests.support.launch import BIN, environment, finish, start
 
 JOBS = Path(__file__).parent / "jobs"
-KERNEL_US = 8000  # for steps of about 0.2 s
+KERNEL_US = 12000  # Steps of about 0.2 s, so the leak takes over a minute to go from half of the device to all.
 
 
 class Jobs:

@@ -41,7 +41,7 @@ for step, (input_ids,) in enumerate(torch.utils.data.DataLoader(texts, batch_siz
                 model(input_ids=held_out.cuda())
     if fault == "leak":
         try:
-            kept.append(torch.empty(8 * MIB, dtype=torch.uint8, device="cuda"))
+            kept.append(torch.empty(10 * MIB, dtype=torch.uint8, device="cuda"))
         except torch.OutOfMemoryError:
             print(time.time())
             raise
