@@ -4,6 +4,7 @@ import gzip
 import json
 import ssl
 import threading
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -22,6 +23,7 @@ class Collector:
         self.protocol, self.tls, self.port, self.answer = protocol, tls, 0, 200
         self.requests = {signal: [] for signal in SIGNALS}  # those taken, as OTLP JSON
         self.headers = []  # of every attempt
+        self.delay_seconds = 0.0
         self._server = None
 
     def __enter__(self):
@@ -75,9 +77,10 @@ class Collector:
         groups = [g for g in self._groups("metrics") if decode.attributes_of(g["resource"]).get("dl.rank") == rank]
         return list(filter(None, (decode.snapshot_of({"resourceMetrics": [group]}) for group in groups)))
 
-    def metric_names(self):
+    def metrics(self):
+        """Every export of every metric of every scope, as OTLP JSON."""
         scopes = [scope for group in self._groups("metrics") for scope in group.get("scopeMetrics", ())]
-        return {metric["name"] for scope in scopes for metric in scope.get("metrics", ())}
+        return [metric for scope in scopes for metric in scope.get("metrics", ())]
 
     def events(self):
         return [event for request in list(self.requests["logs"]) for event in decode.events_of(request)]
@@ -87,6 +90,7 @@ class Collector:
 
     def _receive(self, signal, body, headers):
         self.headers.append({name.lower(): value for name, value in headers})
+        time.sleep(self.delay_seconds)
         answer = self.answer
         if answer == "hang":
             self._stopped.wait(120)

@@ -4,8 +4,6 @@ import argparse
 import json
 from pathlib import Path
 
-from google.protobuf.json_format import ParseError
-
 from torchvitals.distro import destinations, transport
 from torchvitals.errors import TorchVitalsError
 from torchvitals.runs import folder, protobuf
@@ -31,10 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     def send(signal: str, request: Json) -> Problem | None:
         if signal not in endpoints:
             return Problem("no endpoint is set for them")
-        try:
-            message = protobuf.from_json(signal, request)
-        except (ParseError, TypeError, AttributeError) as error:
-            raise ValueError(error) from None
+        message = protobuf.from_json(signal, request)
         refusal = transports[signal].send(message, endpoints[signal].timeout_seconds)
         return refusal and Problem(f"{endpoints[signal].address}: {refusal.reason}", refusal.this_request_only)
 

@@ -11,6 +11,7 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from torchvitals.distro import transport
 from torchvitals.distro.destinations import Endpoint
+from torchvitals.distro.wire import THREAD_NAME, Refusal
 from torchvitals.guard import attempt, say
 from torchvitals.hooks.thread import in_loader_worker
 
@@ -43,7 +44,7 @@ class Delivery:
         self._changed = threading.Condition()
         self._outages: dict[tuple[str, str], _Outage] = {}  # by address and signal; "" for the whole server
         self._deadline = math.inf
-        self._thread: threading.Thread | None = threading.Thread(target=self._run, name="torchvitals-send", daemon=True)
+        self._thread: threading.Thread | None = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
         try:
             self._thread.start()
         except RuntimeError:  # the interpreter is exiting
@@ -75,7 +76,7 @@ class Delivery:
             if give_up:
                 self._waiting.clear()
         for signal, request in left:
-            self._note(signal, transport.Refusal("no answer before the job ended", transient=True))
+            self._note(signal, Refusal("no answer before the job ended", transient=True))
             self._spool(signal, request)
 
     def _run(self) -> None:
@@ -114,7 +115,7 @@ class Delivery:
         self._note(signal, refusal)
         return refusal is None
 
-    def _note(self, signal: str, refusal: transport.Refusal | None) -> None:
+    def _note(self, signal: str, refusal: Refusal | None) -> None:
         """One line for each change of state."""
         address = self._endpoints[signal].address
         if refusal is None:

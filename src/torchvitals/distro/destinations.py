@@ -50,12 +50,7 @@ class Destinations(NamedTuple):
 
 
 def from_environment(complain: Complain = say_once) -> Destinations:
-    listed = {
-        signal: [
-            name.strip() for name in os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").split(",") if name.strip()
-        ]
-        for signal in SIGNALS
-    }
+    listed = {signal: _exporter_names(signal) for signal in SIGNALS}
     any_otlp = any(name in _OTLP_EXPORTERS for chosen in listed.values() for name in chosen)
     endpoints, exporters = {}, {}
     for signal, chosen in listed.items():
@@ -73,12 +68,17 @@ def number(variable: str, default: float, complain: Complain = say_once) -> floa
     try:
         if not text:
             return default
-        if float(text) > 0:
+        if 0 < float(text) < 1e12:
             return float(text)
     except ValueError:
         pass
     complain(f"ignoring {variable}={text!r}: it must be a number above 0")
     return default
+
+
+def _exporter_names(signal: str) -> list[str]:
+    listed = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").replace(",", " ").split()
+    return [name.lower() if name.lower() in (*_OTLP_EXPORTERS, "none", "console") else name for name in listed]
 
 
 def _any_endpoint() -> bool:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from torchvitals.hooks.thread import process_target
+from torchvitals.hooks.thread import in_loader_worker, process_target
 
 LAUNCH_VARIABLE = "_TORCHVITALS_LAUNCH"
 
@@ -92,6 +92,8 @@ def resolve(run_id: str | None, job_uid: str | None = None, alone: bool = False)
     target, arguments = process_target()
     spawned = arguments[1] if target == "torch.multiprocessing.spawn._wrap" else None
     own = _launch.own = _launch.own or new_launch_id()
+    if in_loader_worker():  # what other instrumentors record there belongs to its parent's run
+        own = _launch.inherited or own
     if alone:
         shared = run_id or _scheduler_job(os.environ) or job_uid
         return Identity(shared or own, 0, 0, 1, 0, own, True, True)

@@ -46,6 +46,8 @@ class Outlet:
         self._pipeline = own if own is not None and self._exports else pipeline.Pipeline(folder_only=not self._exports)
         self._copies = bool(options.run_dir) or (self._exports and self._pipeline.destinations.wants_folder)
         self._pipeline.load()
+        if given is not None:
+            self._pipeline.attributes()  # now: detection imports and starts threads, which a short job's exit forbids
         self.identity: Identity | None = None
         self._seed = ""
 

@@ -14,6 +14,7 @@ from opentelemetry.sdk.metrics import export
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 
 from torchvitals.distro.destinations import Destinations
 from torchvitals.guard import attempt
@@ -90,9 +91,7 @@ class Providers:
             for name in listed:
                 attempt(f"the {name} exporter of {signal}", self._add_exporter, signal, name)
 
-        self.tracer_provider = TracerProvider(
-            attempt("the sampler plug-in", _custom_sampler), resource, shutdown_on_exit=False, id_generator=_ids()
-        )
+        self.tracer_provider = TracerProvider(_sampler(), resource, shutdown_on_exit=False, id_generator=_ids())
         self.logger_provider = _logs_sdk.LoggerProvider(resource, shutdown_on_exit=False)
         for processor in (self.spans, self.logs, *self.others):
             if isinstance(processor, SpanProcessor):
@@ -135,12 +134,13 @@ def _load(group: str, name: str) -> Any:
     raise LookupError(f"no installed package provides {name!r}")
 
 
-def _custom_sampler() -> Any:
+def _sampler() -> Any:
     """None for the standard samplers, which the provider reads from the environment itself."""
     name = os.environ.get("OTEL_TRACES_SAMPLER", "").strip().lower()
     if not name or name.removeprefix("parentbased_") in ("always_on", "always_off", "traceidratio"):
         return None
-    return _load("opentelemetry_traces_sampler", name)(os.environ.get("OTEL_TRACES_SAMPLER_ARG"))
+    argument = os.environ.get("OTEL_TRACES_SAMPLER_ARG")
+    return attempt("the sampler", lambda: _load("opentelemetry_traces_sampler", name)(argument)) or DEFAULT_ON
 
 
 def _ids() -> Any:

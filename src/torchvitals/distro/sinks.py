@@ -8,20 +8,22 @@ import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import Message
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from torchvitals import names
-from torchvitals.distro.delivery import Delivery
 from torchvitals.distro.destinations import Destinations
 from torchvitals.guard import attempt, failures, say_once
 from torchvitals.records import Snapshot
 from torchvitals.runs import encode, protobuf
 from torchvitals.runs.writer import OTHER_METRICS, RunWriter
 from torchvitals.signals.compat import logs_module
+
+if TYPE_CHECKING:
+    from torchvitals.distro.delivery import Delivery
 
 BATCH = 512
 FOLDER = "the run folder"
@@ -40,7 +42,12 @@ class Sinks:
         self.keeps_copy = False
         self.delivery: Delivery | None = None
         if destinations.endpoints:
-            self.delivery = attempt("OTLP export", Delivery, destinations.endpoints, self._spool, self._where_spooled)
+            self.delivery = attempt("OTLP export", self._start_delivery)
+
+    def _start_delivery(self) -> "Delivery":
+        from torchvitals.distro.delivery import Delivery  # and with it, the network libraries
+
+        return Delivery(self._destinations.endpoints, self._spool, self._where_spooled)
 
     def open_run(self, root: Path, name: str, resource: Mapping[str, Any], start: float, keep_copy: bool) -> None:
         """Without `keep_copy`, the folder is made only when something must be put there."""

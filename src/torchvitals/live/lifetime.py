@@ -1,7 +1,6 @@
 """When a session starts and how it ends: at exit, on a signal, in a launcher, across a fork."""
 
 import os
-import sys
 import time
 import weakref
 from collections.abc import Mapping
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from torchvitals import settings
 from torchvitals.distro import identity
-from torchvitals.distro.exit import at_exit, in_multiprocessing_child
+from torchvitals.distro.exit import at_exit, uncaught_error
 from torchvitals.guard import attempt
 from torchvitals.hooks import thread
 from torchvitals.live.termination import FLUSH_SECONDS, PART, Termination
@@ -66,7 +65,7 @@ class Lifetime:
         return Session(settings.load(self._arguments), Given(*map(self._arguments.get, Given._fields)), self._start)
 
     def _at_exit(self) -> None:
-        error = _fatal_error()
+        error = uncaught_error()
         if self._on and self._session is None and _may_be_oom(error):
             thread.tracker()  # moving the model to the device comes before any hook
         self._on = False
@@ -89,15 +88,6 @@ class Lifetime:
         self._session, self._termination, self._start = None, None, time.perf_counter()
         if self._on:
             thread.connect(self._begin)
-
-
-def _fatal_error() -> BaseException | None:
-    """The exception that is ending the process, if one is."""
-    error = sys.exc_info()[1] if in_multiprocessing_child() else None
-    if isinstance(error, SystemExit):  # `mp.spawn` catches a rank's exception, and exits with 1
-        return (error.__context__ or error) if error.code else None
-    interactive = hasattr(sys, "ps1") or "pytest" in sys.modules  # these keep errors that ended nothing
-    return error or (None if interactive else getattr(sys, "last_value", None))
 
 
 def _may_be_oom(error: BaseException | None) -> bool:

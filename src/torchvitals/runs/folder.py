@@ -84,7 +84,7 @@ def find_run(path: Path) -> tuple[Path, dict[str, Any]]:
         raise TorchVitalsError(f"{path / RUN_MANIFEST} is damaged: {error}") from None
     version = manifest.get("format")
     if not isinstance(version, int):
-        raise TorchVitalsError(f"{path / RUN_MANIFEST} names no format version, so it is not a torchvitals run")
+        raise TorchVitalsError(f"{path / RUN_MANIFEST} has no format version that is a whole number")
     if version > FORMAT:
         raise TorchVitalsError(
             f"{path} has format {version}, and this release reads up to {FORMAT}: upgrade torchvitals"

@@ -52,8 +52,12 @@ def _scalar(name: str, kind: int, value: Any) -> Any:
 
 
 def from_json(signal: str, request: Json) -> Message:
-    ready = _with_base64_ids(request)
-    message: Message = json_format.ParseDict(ready, new_request(signal), ignore_unknown_fields=True)
+    """Raises ValueError if `request` is not one of that signal."""
+    try:
+        ready = _with_base64_ids({**request})
+        message: Message = json_format.ParseDict(ready, new_request(signal), ignore_unknown_fields=True)
+    except (json_format.ParseError, TypeError) as error:
+        raise ValueError(error) from None
     return message
 
 

@@ -96,7 +96,7 @@ def _read_process(location: Path, snapshots: int, with_steps: bool, run: Run) ->
     if not segment_paths(location, "metrics"):  # its end may have been delivered, so it is not known to be killed
         process.alive = alive or None
         _warn(run, "this run went to an exporter, and the folder holds only what could not be delivered")
-    lines = list(dict.fromkeys(_lines(location, "logs", run)))  # a crash while thinning leaves lines twice
+    lines = list(_lines(location, "logs", run))
     details = [line for line in lines if f'"{names.DETAIL_EVENT}"'.encode() in line]
     skipped = set(details) - set(details[:: -(-len(details) // MAX_DETAIL_EVENTS) or 1]) - set(details[-1:])
     for events in _parsed((line for line in lines if line not in skipped), decode.events_of, run):
@@ -115,7 +115,11 @@ def _lines(location: Path | None, stream: str, run: Run) -> Iterator[bytes]:
     """A job that exports has no files of its own but the spool, which is then the best there is."""
     if location is not None:
         source = location if segment_paths(location, stream) else location / folder.SPOOL
-        yield from read_stream(source, stream, run.warnings.append)
+        seen = set()  # a crash while thinning leaves lines twice
+        for line in read_stream(source, stream, run.warnings.append):
+            if (key := hash(line)) not in seen:
+                seen.add(key)
+                yield line
 
 
 def _steps(lines: Iterable[bytes], run: Run) -> Iterator[Span]:

@@ -1,5 +1,6 @@
 """A stream of JSON lines as numbered files: the last is open, the others are gzipped, and their total is capped."""
 
+import codecs
 import gzip
 import os
 import re
@@ -31,7 +32,9 @@ def read_segment(path: Path) -> list[bytes]:
         return read_segment(closed) if path.suffix != ".gz" and closed.exists() else []
     if path.suffix == ".gz":
         data = zlib.decompressobj(wbits=31).decompress(data)  # unlike gzip's, it yields the start of a cut file
-    *lines, tail = data.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell saves text
+        data = data.decode("utf-16", errors="replace").encode()
+    *lines, tail = data.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"\n").split(b"\n")
     whole = tail.rstrip().endswith(b"]}") and tail.count(b"{") == tail.count(b"}")
     return [line for line in (*lines, tail if whole else b"") if line and not line.isspace()]
 
@@ -64,7 +67,7 @@ class SegmentWriter:
             self._store(path.with_name(f"{path.name}.gz"), path.read_bytes())
             path.unlink()
             self._number, self._open_bytes = self._number + 1, 0
-            if sum(self._closed.values()) > self._cap_bytes:
+            while sum(self._closed.values()) > self._cap_bytes:
                 self._shrink()
 
     def _store(self, path: Path, data: bytes) -> None:

@@ -8,9 +8,8 @@ from torchvitals import names
 EARLY_SNAPSHOTS = 24  # warm-up, which is sampled closely
 
 _TIME = re.compile(rb'"timeUnixNano":\s*"?(\d+)')
-_INTERVAL = re.compile(
-    rb'"name":\s*"(?:train|eval)_step".*?"startTimeUnixNano":\s*"?(\d+).*?"endTimeUnixNano":\s*"?(\d+)'
-)
+_START = re.compile(rb'"startTimeUnixNano":\s*"?(\d+)')
+_END = re.compile(rb'"endTimeUnixNano":\s*"?(\d+)')
 _FAILED = re.compile(rb'"code":\s*2\b')
 
 
@@ -32,8 +31,9 @@ def spread(lines: Sequence[bytes], count: int) -> list[bytes]:
 
 def step_nanoseconds(line: bytes) -> int:
     """The duration of the step on a line of spans, or 0 if it holds none."""
-    match = _INTERVAL.search(line, max(0, line.rfind(b'_step"') - 32))
-    return int(match[2]) - int(match[1]) if match else 0
+    if b'"train_step"' not in line and b'"eval_step"' not in line:
+        return 0
+    return max(map(int, _END.findall(line)), default=0) - min(map(int, _START.findall(line)), default=0)
 
 
 def thin_metrics(lines: list[bytes], budget_bytes: int) -> list[bytes]:
