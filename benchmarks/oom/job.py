@@ -21,7 +21,7 @@ def build(family, rng):
         layers = [layer for _ in range(3) for layer in (nn.Linear(width, width), nn.GELU())]
         return nn.Sequential(*layers), lambda length: torch.empty(length * 128, width)
     if family == "transformer":
-        width, words = rng.choice((512, 768)), rng.choice((2000, 8000))
+        width, words = rng.choice((512, 768)), rng.choice((4000, 16000))
         layers = [nn.TransformerEncoderLayer(width, 8, 4 * width, batch_first=True) for _ in range(2)]
         model = nn.Sequential(nn.Embedding(words, width), *layers, nn.Linear(width, words))
         return model, lambda length: torch.zeros(32, length, dtype=torch.long)
@@ -46,14 +46,14 @@ class Run:
 
     def calibrate(self):
         peaks = []
-        for length in (192, 192, 320):
+        for length in (128, 128, 256, 256):
             self.train(length)
             peaks.append(torch.cuda.max_memory_allocated())
-        self.bytes_per_length = (peaks[2] - peaks[1]) / 128
+        self.bytes_per_length = (peaks[3] - peaks[1]) / 128
         torch.cuda.empty_cache()
         self.frozen = self.rng.uniform(0.08, 0.22)  # stands for the weights of a larger model
         self.frozen_weights = self.allocate(self.frozen)
-        self.fixed_bytes = peaks[1] - 192 * self.bytes_per_length + self.frozen * self.capacity + 300 * 2**20
+        self.fixed_bytes = peaks[1] - 128 * self.bytes_per_length + self.frozen * self.capacity + 300 * 2**20
 
     def allocate(self, share):
         return torch.empty(int(share * self.capacity), dtype=torch.uint8, device="cuda")
@@ -66,9 +66,15 @@ class Run:
         with torch.device("cuda"):
             return self.make_batch(int(length))
 
+    def loss(self, batch):
+        if self.plan.family != "transformer":
+            return self.model(batch).square().mean()
+        self.logits = self.model(batch)  # alive until the next forward ends, as in most scripts
+        return nn.functional.cross_entropy(self.logits.flatten(0, 1), batch.flatten())
+
     def train(self, length):
         self.optimizer.zero_grad()
-        self.model(self.batch(length)).square().mean().backward()
+        self.loss(self.batch(length)).backward()
         self.optimizer.step()
         self.used_shares.append((cudaemu.get("own") + cudaemu.get("other")) / self.capacity)
         self.deadline = max(self.deadline + self.plan.step_seconds, time.monotonic() - 0.5)
@@ -208,7 +214,7 @@ def main(seed):
             run.train(length)
     except torch.OutOfMemoryError:
         oom = {"step": len(run.used_shares) + 1, "time": time.time()}
-    return {"oom": oom, "onset": run.onset + 3, "used_shares": run.used_shares}
+    return {"oom": oom, "onset": run.onset + 4, "used_shares": run.used_shares}
 
 
 if __name__ == "__main__":

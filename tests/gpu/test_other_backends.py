@@ -15,7 +15,7 @@ def backend(**extra):
     def stats(index):
         held = 0 if index == 0 else 1
         return {
-            "allocated_bytes": {"all": {"current": 10 * held, "peak": 30 * held}},
+            "allocated_bytes": {"all": {"current": 10 * held, "peak": 30 * held, "allocated": 90}},
             "reserved_bytes": {"all": {"current": 40 * held, "peak": 40 * held}},
             "active_bytes": {"all": {"current": 12 * held}},
             "inactive_split_bytes": {"all": {"current": 4 * held}},
@@ -40,7 +40,13 @@ MPS = SimpleNamespace(
 @pytest.mark.parametrize(
     ("parts", "platform", "place", "usage", "limit"),
     [
-        ({"cuda": backend(mem_get_info=lambda i: (500, 1000))}, "linux", "cuda:1", Usage(10, 40, 30, 12, 4, 2), 540),
+        (
+            {"cuda": backend(mem_get_info=lambda i: (500, 1000))},
+            "linux",
+            "cuda:1",
+            Usage(10, 40, 30, 12, 4, 2, 90),
+            540,
+        ),
         ({"xpu": backend()}, "linux", "xpu:1", Usage(10, 40, 30, 12), 1000),
         ({"mps": MPS}, "darwin", "mps:0", Usage(10, 40), 1000),
     ],

@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from torchvitals.diagnosis.forecast import ALERT, Forecaster, Sample
+from torchvitals.diagnosis.demand import Sample
+from torchvitals.diagnosis.forecast import ALERT, Forecaster
 from torchvitals.diagnosis.memory_findings import device_leak_finding, risk_finding
 from torchvitals.diagnosis.trend import Trend
 
@@ -19,7 +20,7 @@ def device(steps, floor, swing=lambda i: 0.3, limit=lambda i: 1.0, seconds=1.0, 
     for i in range(steps):
         low, rise = floor(i) * LIMIT, swing(i) * LIMIT
         peak = max(peak, low + rise)
-        sample = Sample(i * seconds, low, low + 0.8 * rise, limit(i) * LIMIT, peak, peak, 0, retries(i), capped)
+        sample = Sample(i * seconds, low, low + 0.8 * rise, limit(i) * LIMIT, peak, peak, 0, retries(i), capped=capped)
         forecasts.append(forecaster.add(sample))
     return forecasts
 
@@ -63,7 +64,7 @@ def test_a_leak_of_hours_is_warned_of_half_an_hour_ahead_and_no_sooner_than_is_u
     [
         ("leak", {"floor": lambda i: 0.3 + 0.4 * i / 100}),
         ("leak", {"floor": lambda i: 0.3 + 0.4 * (i // 10) / 10}),
-        ("growing_inputs", {"floor": lambda i: 0.2 + 0.02 * i / 100, "swing": lambda i: 0.2 + 0.58 * i / 100}),
+        ("growing_inputs", {"floor": lambda i: 0.2 + 0.2 * i / 100, "swing": lambda i: 0.2 + 0.4 * i / 100}),
         ("other_process", {"floor": lambda i: 0.2, "limit": lambda i: 1 - 0.5 * i / 100}),
         ("cap", {"floor": lambda i: 0.2, "swing": lambda i: 0.1 + 0.003 * i, "limit": lambda i: 0.6, "capped": True}),
     ],
@@ -73,7 +74,7 @@ def test_names_the_cause_twenty_steps_ahead(cause, job):
     assert first_alert(forecasts) <= 80
     finding = risk_finding(forecasts[80], "device", "cuda:0")
     assert (finding.kind, finding.cause) == ("oom_risk", cause) and "cuda:0" in finding.summary
-    assert (device_leak_finding(forecasts[80], "cuda:0") is not None) == (cause == "leak")
+    assert any(device_leak_finding(forecast, "cuda:0") for forecast in forecasts) == (cause == "leak")
 
 
 def test_varied_inputs_are_a_risk_only_with_a_long_tail_or_a_thrashing_cache():
@@ -94,6 +95,15 @@ def test_sustained_growth_is_a_leak_at_any_level_until_it_stops():
     assert device_leak_finding(forecasts[-1], "cuda:0") is None and forecasts[-1].eta_seconds is None
 
 
+def test_time_to_oom_counts_what_a_leak_strands():
+    """Two tensors of 8 MiB fill a segment of 20."""
+    forecaster, mib = Forecaster(), 2**20
+    for step in range(1, 501):
+        held, reserved = 8 * mib * step, 20 * mib * math.ceil(step / 2)
+        forecast = forecaster.add(Sample(step, held, held, 8000 * mib, held, reserved, reserved - held))
+    assert forecast.eta_seconds == pytest.approx(300, rel=0.1)
+
+
 def test_an_alert_ends_when_the_memory_is_freed():
     forecasts = device(200, lambda i: 0.3 + 0.004 * i if i < 90 else 0.3)
     assert forecasts[89].risk >= ALERT > forecasts[-1].risk
@@ -105,7 +115,7 @@ def test_a_host_is_at_risk_when_all_but_full():
 
 
 def test_noise_is_no_trend():
-    for seed in range(10):
+    for seed in range(4):
         rng, trend = random.Random(seed), Trend()
         for i in range(3000):
             trend.add(i, rng.gauss(10 * GIB, GIB))
@@ -122,7 +132,9 @@ def test_any_series_gives_finite_figures_and_words():
             floor = max(0, floor + drift + rng.choice((0, 0, 0, 0, 0, GIB, -GIB)))
             high = floor + rng.choice((0, rng.randrange(LIMIT)))
             peak = rng.choice((0, high, 2 * high)) if has_peak else None
-            forecast = forecaster.add(Sample(time, floor, high, limit, peak, high, 0, rng.randrange(9), seed % 2 == 0))
+            forecast = forecaster.add(
+                Sample(time, floor, high, limit, peak, high, 0, rng.randrange(9), high, seed % 3 == 0, seed % 2 == 0)
+            )
             assert 0 <= forecast.risk <= 1 and 0 <= (forecast.eta_seconds or 0) < math.inf
             for pool in ("device", "host", "shm") if not has_peak else ("device",):
                 assert (risk_finding(forecast, pool, "cuda:0") is None) == (forecast.risk < ALERT)

@@ -54,6 +54,7 @@ def killed_at_its_limit(tmp_path):
 
 def test_a_host_leak_before_the_kill(killed_at_its_limit):
     assert steps_ahead(killed_at_its_limit, "host_leak") >= 20
+    assert findings(killed_at_its_limit, "memory_leak")[0].attributes["torch.finding.cause"] == "host"
     last = killed_at_its_limit.run().processes[0].last
     assert last.value(names.OOM_RISK, {names.POOL: "host"}) >= 0.8
     assert last.value(names.OOM_ETA, {names.POOL: "host"}) is not None

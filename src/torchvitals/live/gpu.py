@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator
 
 from torchvitals import guard
-from torchvitals.diagnosis.forecast import ALERT, Forecaster, Sample
+from torchvitals.diagnosis.demand import Sample
+from torchvitals.diagnosis.forecast import ALERT, Forecaster
 from torchvitals.diagnosis.memory_findings import device_leak_finding, risk_finding
 from torchvitals.live.devices import Device, devices_of
 from torchvitals.live.monitor import Job, Monitor
@@ -92,6 +93,7 @@ class _MemoryProbe(StepProbe):
         self.forecasters: dict[Device, Forecaster] = {}
         self._pacer = Pacer(calm_seconds=0.1, share=0.001)
         self._offers = 0
+        self._at_start: dict[Device, Usage | None] = {}
         self._readings: dict[Device, list[Usage]] = {}
         self._reads = 0
         self._read_at = self._cost_seconds = 0.0
@@ -103,7 +105,9 @@ class _MemoryProbe(StepProbe):
         elif not self._devices.found:
             self.due = math.inf
             return False
-        self._readings, self._reads, self._cost_seconds = {}, 0, 0.0
+        started = time.perf_counter()
+        self._at_start = {device: device.read() for device in self._devices.found}
+        self._readings, self._reads, self._cost_seconds = {}, 0, time.perf_counter() - started
         return True
 
     def switch(self, old: int, new: int, now: float) -> None:
@@ -127,6 +131,7 @@ class _MemoryProbe(StepProbe):
             if not (usage := device.read()):
                 continue
             fullest, widest = _extremes([*readings, usage])
+            start = self._at_start.get(device) or usage
             sample = Sample(
                 now,
                 floor=usage.allocated,
@@ -136,6 +141,8 @@ class _MemoryProbe(StepProbe):
                 reserved=widest.reserved,
                 stranded=fullest.stranded or 0,
                 retries=usage.retries or 0,
+                turnover=max(usage.turnover - start.turnover, 0),
+                set_record=usage.peak != start.peak,
                 capped=device.capped,
             )
             forecaster = self.forecasters.get(device) or self.forecasters.setdefault(device, Forecaster())

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator, Mapping
 
 from torchvitals import names
-from torchvitals.diagnosis.forecast import ALERT, Forecast, Forecaster, Sample
+from torchvitals.diagnosis.demand import Sample
+from torchvitals.diagnosis.forecast import ALERT, Forecast, Forecaster
 from torchvitals.diagnosis.leaks import JOB, HostLeaks
 from torchvitals.diagnosis.memory_findings import risk_finding
 from torchvitals.live.monitor import Job, Monitor

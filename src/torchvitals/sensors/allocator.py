@@ -17,6 +17,7 @@ class Usage(NamedTuple):
     active: int | None = None
     stranded: int | None = None  # free, but inside a split block, so neither released nor merged
     retries: int | None = None
+    turnover: int = 0  # all that has ever been allocated
 
 
 class Accelerator:
@@ -38,8 +39,10 @@ class Accelerator:
         active = stats["active_bytes"]["all"]["current"]
         if not self.native or self.kind != "cuda":  # the other counters stay at 0, whatever happens
             return Usage(allocated["current"], reserved, allocated["peak"], active)
-        stranded = stats["inactive_split_bytes"]["all"]["current"]
-        return Usage(allocated["current"], reserved, allocated["peak"], active, stranded, stats["num_alloc_retries"])
+        stranded, retries = stats["inactive_split_bytes"]["all"]["current"], stats["num_alloc_retries"]
+        return Usage(
+            allocated["current"], reserved, allocated["peak"], active, stranded, retries, allocated["allocated"]
+        )
 
     def cap_bytes(self) -> int:
         """What `set_per_process_memory_fraction` allows. Before torch 2.6 it cannot be read back."""

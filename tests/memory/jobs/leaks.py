@@ -50,4 +50,4 @@ for number, batch in enumerate(torch.utils.data.DataLoader(Rows(), num_workers=2
         kept.append(b"x" * 2 * MIB)
         if "_TORCHVITALS_CGROUP" in os.environ:
             charge_cgroup()
-    time.sleep({"device": 0.002, "host": 0.005, "worker": 0.04}[kind])
+    time.sleep({"device": 0.002, "host": 0.008, "worker": 0.04}[kind])
