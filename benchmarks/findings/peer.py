@@ -64,6 +64,7 @@ def run(case, folder):
     )
     result = finish(process, folder, status=None if case.kind in ("oom", "killed") else 0)
     (folder / "output.txt").write_text(result.stdout + result.stderr)
+    assert "training was not started" not in result.stderr, "TraceML timed out while starting; is the machine busy?"
     return _score(case, folder / "logs" / "run" / "final_summary.json")
 
 

@@ -14,7 +14,10 @@ def main(root):
         control, result = (launch(JOBS / "planted.py", root / f"{ranks}-{x}", x, ranks=ranks) for x in (0, 1))
         process = result.run().processes[0]
         before, after = (p.last.by(names.PHASE_TIME, names.PHASE) for p in (control.run().processes[0], process))
-        rows = [(phase, planted, after[phase] - before.get(phase, 0)) for phase, planted in result.printed.items()]
+        rows = [
+            (phase, seconds - control.printed[phase], after[phase] - before[phase])
+            for phase, seconds in result.printed.items()
+        ]
         for name, expected, reported in (*rows, ("all, to wall", process.wall_seconds, sum(after.values()))):
             errors.append(reported / expected - 1)
             print(f"{name:<15}{expected:>8.2f}s{reported:>9.2f}s{errors[-1]:>+8.1%}", flush=True)

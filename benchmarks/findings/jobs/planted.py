@@ -8,8 +8,11 @@ import sys
 import time
 from collections import Counter
 
-import torch
-from torch import nn
+BEGAN = time.perf_counter()
+gc.disable()  # the collections that imports set off vary more than the planted ones last
+
+import torch  # noqa: E402
+from torch import nn  # noqa: E402
 
 SCALE, STEPS = float(sys.argv[1]), 20
 planted = Counter()
@@ -67,13 +70,15 @@ def slow_backend(graph, _):
 def one_process():
     model, double = Layer(4, 4), torch.compile(lambda x: 2 * x, backend=slow_backend)
     optimizer = Descent(model.parameters())
-    plant("startup", 8)  # long, as importing torch takes a varying part of a second more or less
+    gc.freeze()
+    plant("startup", 8)
+    planted["startup"] = time.perf_counter() - BEGAN  # with the imports, which take longer in one run than the next
     for batch in torch.utils.data.DataLoader(Batches(), batch_size=None):
         model(double(batch)).sum().backward()
         optimizer.step()
         torch.save(model.state_dict(), SlowDisk())
         Cycle()
-        gc.collect(1)
+        gc.collect(0)
         plant("other")
 
 
