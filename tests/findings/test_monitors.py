@@ -2,17 +2,18 @@
 
 import code
 import contextlib
+import io
+import pdb
 import queue
 import random
 import threading
 from dataclasses import replace
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
 from tests.findings.histories import START, process, steps
-from tests.support.launch import wait_for
-from torchvitals.live import stacks
 from torchvitals.live.monitor import Activity
 from torchvitals.live.rules import CLEAR_SECONDS, Hysteresis, RulesMonitor
 from torchvitals.live.stall import StallMonitor
@@ -186,10 +187,18 @@ def test_a_shell_stalls_in_a_command_but_not_at_its_prompt():
         assert all(wait(StallMonitor(job), 10))
 
 
+def test_a_breakpoint_is_no_stall():
+    def paused(gate):
+        terminal = SimpleNamespace(readline=gate)
+        pdb.Pdb(stdin=terminal, stdout=io.StringIO(), nosigint=True, readrc=False).set_trace()
+
+    with parked(paused) as (thread, _):
+        assert not any(wait(StallMonitor(Job(thread, stall_seconds=5)), 10))
+
+
 def test_a_thread_that_has_ended_is_not_stuck():
     with parked(train_then_upload) as (thread, _):
         job = Job(thread, stall_seconds=5)
-    wait_for(lambda: not stacks.stack_of(job.thread_id))
     assert not any(wait(StallMonitor(job), 10))
 
 

@@ -1,5 +1,6 @@
 """Rules that look across ranks, attempts and devices, and the merging of what was raised live."""
 
+import math
 import random
 from dataclasses import replace
 
@@ -201,3 +202,24 @@ def test_memory_advice_comes_only_where_activations_cap_the_batch(limit, expecte
     found = diagnose(run_of(steps(50), events=events, points=lambda age: pool("host", 6 * GIB, limit)))
     assert [(finding.severity, finding.cause) for finding in found] == expected
     assert all("blocks.0" in finding.advice and "3.0 GiB" in finding.advice for finding in found)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_history_with_holes_and_nonsense_still_gets_well_formed_findings(seed):
+    rng = random.Random(seed)
+    phase = rng.choice(names.PHASES)
+    run = ranks(2, lambda rank, step: {phase: 0.1 * rank * (step > 20)}, count=rng.choice([3, 20, 100]))
+    for rank in run.processes:
+        rank.step_phases = {n: (rng.choice(["routine", "slow"]), {phase: rng.choice([0, 1])}) for n in range(20)}
+        rank.snapshots = [s for s in rank.snapshots[:-1] if rng.random() < 0.9] + rank.snapshots[-1:]
+        for snapshot in rng.sample(rank.snapshots, rng.randrange(len(rank.snapshots)) // 2):
+            for point in gpu("thermal", rng.choice([0, 0.5])):
+                snapshot.add(point)
+            name = rng.choice(list(snapshot.points))
+            snapshot.points[name] = [p._replace(value=rng.choice([0, -1, 1e12])) for p in snapshot.points[name][1:]]
+            snapshot.time += rng.choice([0, 0, 0, -5])  # the machine's clock was set back
+    found = diagnose(run)
+    assert len({(finding.kind, finding.cause) for finding in found}) == len(found)
+    for finding in found:
+        assert finding.summary and finding.advice and finding.evidence
+        assert 0 <= (finding.cost_seconds or 0) < math.inf

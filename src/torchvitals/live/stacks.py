@@ -13,7 +13,7 @@ _PLUMBING = ("_call_impl", "_wrapped_call_impl")
 # Interactive shells, and the functions through which they run what the user typed.
 _SHELLS = tuple(f"{os.sep}{name}{os.sep}" for name in ("ipykernel", "IPython", "_pyrepl", "marimo"))
 _CELL_RUNNERS = ("run_code", "runcode", "execute_cell", "execute_cell_async")
-_DEBUGGERS = ("bdb.py", "pydevd.py")
+_DEBUGGER_PROMPTS = (("pdb.py", "interaction"), ("pydevd.py", "do_wait_suspend"))
 _MAX_DEPTH = 400
 
 
@@ -57,7 +57,7 @@ def readable(stack: Stack) -> Stack:
 
 def waits_for_person(stack: Stack) -> bool:
     """Whether the thread is at a notebook's, a shell's or a debugger's prompt."""
-    if any(os.path.basename(p.code.co_filename) in _DEBUGGERS and "run" not in p.code.co_name for p in stack[:6]):
+    if any((os.path.basename(p.code.co_filename), p.code.co_name) in _DEBUGGER_PROMPTS for p in stack):
         return True
     in_shell = any(p.code.co_name == "interact" or any(s in p.code.co_filename for s in _SHELLS) for p in stack)
     return in_shell and _cell(stack) == stack

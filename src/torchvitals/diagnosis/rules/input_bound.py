@@ -10,8 +10,8 @@ from torchvitals.text import format_seconds
 HOST_SHARE = Bar(0.25, 0.15)
 DEVICE_SHARE = Bar(0.20, 0.10)
 MIN_LOST_SECONDS = 0.4
-# Collating a batch that is already in memory takes about this long. No loader setting makes it faster.
-MIN_WAIT_SECONDS = 0.001
+# A step. Collating a batch that is already in memory takes about this long, which only a long run need care about.
+MIN_WAIT_SECONDS = Bar(0.002, 0.0005)
 
 
 def check(window: Window) -> Finding | None:
@@ -19,7 +19,7 @@ def check(window: Window) -> Finding | None:
     parts = [(_lost(block, gpu), _stepping(block)) for block in window.blocks]
     lost, total = sum(part[0] for part in parts), sum(part[1] for part in parts)
     bar = (DEVICE_SHARE if gpu else HOST_SHARE).at(window.seconds)
-    if lost < max(MIN_LOST_SECONDS, bar * total, MIN_WAIT_SECONDS * window.steps):
+    if lost < max(MIN_LOST_SECONDS, bar * total, MIN_WAIT_SECONDS.at(window.seconds) * window.steps):
         return None
     if recurring_share(parts, max(2, len(parts) // 4)) < 0.75 * bar:
         return None

@@ -76,13 +76,13 @@ def _working(process: Process, device: str) -> Iterator[Reading]:
     for before, snapshot in pairwise(process.snapshots):
         flags = list(snapshot.series(names.GPU_THROTTLED, where))
         busy = snapshot.value(names.GPU_UTILIZATION, where)
-        if not flags or (busy is not None and busy < IDLE):
+        if not flags or snapshot.time <= before.time or (busy is not None and busy < IDLE):
             continue
         on = {point.attributes.get(names.THROTTLE_REASON) for point in flags if point.value}
         reason, speed = "", None
         if on:
             clock, highest = snapshot.value(names.GPU_CLOCK, sm), snapshot.value(names.GPU_CLOCK_LIMIT, sm)
-            speed = clock / highest if clock and highest else None
+            speed = clock / highest if clock and highest and 0 < clock <= highest else None
             reason = next((name for name in _REASONS if name in on and _matters(name, speed)), "")
         yield Reading(reason, speed, snapshot.time - before.time, snapshot)
 
