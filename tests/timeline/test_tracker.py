@@ -62,8 +62,10 @@ class Loop:
         self.update()
 
     def pause(self, seconds):
+        self.tracker.gc_since = self.now
         self.spend(GC, seconds)
-        self.tracker.note_gc(self.now - seconds, self.now)
+        assert self.ledger.phase_seconds(self.now) == pytest.approx(self.spent)  # as another thread may read it
+        self.tracker.end_gc(self.now)
 
     def save(self):
         call = self.tracker.enter(CHECKPOINT, "torch.save")

@@ -6,17 +6,20 @@ from time import perf_counter
 from torchvitals.hooks import dynamo
 from torchvitals.hooks.patch import Hook
 from torchvitals.hooks.thread import link
+from torchvitals.timeline.tracker import Tracker
 
 
 def install(hook: Hook) -> None:
-    started = 0.0
+    paused: Tracker | None = None
 
     def on_collection(stage: str, info: dict[str, int]) -> None:
-        nonlocal started
+        nonlocal paused
         if stage == "start":
-            started = perf_counter()
-        elif link.ledger is not None and link.ledger.lead is not None and started:
-            link.ledger.lead.note_gc(started, perf_counter())
+            paused = link.ledger.lead if link.ledger is not None else None
+            if paused is not None:
+                paused.gc_since = perf_counter()
+        elif paused is not None:
+            paused.end_gc(perf_counter())
 
     callback = dynamo.opaque(on_collection)
     gc.callbacks.append(callback)

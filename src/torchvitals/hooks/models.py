@@ -26,11 +26,12 @@ class Model:
 
 def describe(module: Any) -> Model | None:
     """None for a module with no weights, such as a loss or a transform."""
-    if "_modules" not in vars(module):
+    scripted = isinstance(module, torch.jit.ScriptModule)
+    if "_modules" not in vars(module) and not scripted:
         return None
     parts = _parts(module)
     weights = any(len(part._parameters) or "quantized" in type(part).__module__ for part in parts)
-    if not weights and not isinstance(module, torch.jit.ScriptModule):
+    if not weights and not scripted:
         return None
     seen.data_parallel |= any(isinstance(part, torch.nn.parallel.DistributedDataParallel) for part in parts)
     inner = module

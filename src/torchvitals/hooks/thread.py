@@ -43,7 +43,8 @@ def tracker() -> Tracker | None:
     current = local.tracker
     if current is not None and current.ledger is link.ledger:
         return current
-    if local.hidden or link.start is None:
+    # A spawned child imports the script before it learns whether it is a loader worker.
+    if local.hidden or link.start is None or getattr(_process(), "_inheriting", False):
         return None
     with _starting, unobserved():
         if link.ledger is None and link.start is not None:
@@ -68,10 +69,14 @@ def unobserved() -> Iterator[None]:
         local.inside, local.hidden, local.tracker = before
 
 
+def _process() -> object:
+    module = sys.modules.get("multiprocessing.process")
+    return module.current_process() if module else None
+
+
 def process_target() -> tuple[str, tuple[Any, ...]]:
     """The function that `multiprocessing` started this process with, and its arguments."""
-    module = sys.modules.get("multiprocessing.process")
-    process = module.current_process() if module else None
+    process = _process()
     target = getattr(process, "_target", None)
     return f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', '')}", getattr(process, "_args", ())
 

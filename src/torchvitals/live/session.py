@@ -198,8 +198,6 @@ class Session:
     def _work(self, reason: object) -> float:
         thread.local.inside = thread.local.hidden = True
         flush, now = reason if isinstance(reason, _Flush) else None, time.perf_counter()
-        if thread.in_loader_worker():  # its script ran a model while being imported, before it knew
-            return math.inf
         for tracker in [tracker for tracker in list(self.ledger.trackers) if not tracker.thread.is_alive()]:
             if not self.closed:
                 self.ledger.trackers.discard(tracker)

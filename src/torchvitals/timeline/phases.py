@@ -24,13 +24,16 @@ class PhaseClock:
         self.phase = self.resting
         self.since = ledger.start
         self.active_at = self.clock()
+        self.gc_since: float | None = None  # while a collection runs, on any thread
         self.current: Call | None = None
         self.calls: list[Call] = []
         self.following: Sequence[StepProbe] = ()
 
     def phase_seconds(self, now: float) -> list[float]:
-        seconds, phase, since = self.seconds[:], self.phase, self.since
-        seconds[phase] += now - since
+        seconds, phase, since, gc_since = self.seconds[:], self.phase, self.since, self.gc_since
+        paused = now if gc_since is None else max(gc_since, since)
+        seconds[phase] += paused - since
+        seconds[GC] += now - paused
         return seconds
 
     def enter(self, phase: int, label: str, info: object = None) -> Call:
@@ -54,10 +57,12 @@ class PhaseClock:
         if self.following:
             self._tell_probes(old, self.phase, now)
 
-    def pause_for_gc(self, seconds: float) -> None:
+    def book_gc(self, start: float, end: float) -> None:
         """A collection can interrupt any line, these included, so it shifts the clock and leaves the calls alone."""
+        seconds = end - (start if start > self.since else self.since)
         self.seconds[GC] += seconds
         self.since += seconds
+        self.gc_since = None
 
     def _tell_probes(self, old: int, new: int, now: float) -> None:
         if old != new:

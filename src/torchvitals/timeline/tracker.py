@@ -99,8 +99,10 @@ class Tracker(StepFinder):
         elif call.outer is None:
             self._discard()
 
-    def note_gc(self, start: float, end: float) -> None:
-        self.pause_for_gc(end - start)
+    def end_gc(self, end: float) -> None:
+        if (start := self.gc_since) is None:
+            return
+        self.book_gc(start, end)
         if end - start >= 0.001:
             call = Call(GC, "", start)
             call.end = end
