@@ -1,5 +1,6 @@
 """One request at a time, against grpcio's server and the standard library's."""
 
+import contextlib
 import logging
 import select
 import socket
@@ -57,6 +58,15 @@ def test_grpc_notices_a_restart_before_it_sends(connect):
     assert len(collector.requests["logs"]) == 2
 
 
+def test_grpc_waits_for_its_answer_when_the_connection_is_retired(connect):
+    collector = Collector("grpc")
+    collector.delay_seconds, collector.grpc_options = 1.5, [("grpc.max_connection_age_ms", 1000)]
+    with collector:
+        link = connect(collector)
+        assert [link.send(request(), 100) for _ in range(2)] == [None, None]
+    assert len(collector.requests["logs"]) == 2
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_refusals_are_told_apart(connect, protocol):
     with Collector(protocol) as collector:
@@ -94,7 +104,7 @@ def test_grpc_tunnels_through_a_proxy(connect):
         def handle(self):
             asked.extend(iter(self.rfile.readline, b"\r\n"))
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            with socket.create_connection(("127.0.0.1", collector.port)) as far:
+            with socket.create_connection(("127.0.0.1", collector.port)) as far, contextlib.suppress(OSError):
                 other = {far: self.connection, self.connection: far}
                 while data := (source := select.select(list(other), [], [])[0][0]).recv(65_536):
                     other[source].sendall(data)

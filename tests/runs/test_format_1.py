@@ -1,4 +1,4 @@
-"""A run of format 1, as the first release wrote it. Every release must open it: never edit the files to suit a reader."""
+"""A run of format 1, as the first release wrote it. Every release must open it, so its files never change."""
 
 import gzip
 import json

@@ -23,7 +23,7 @@ class Collector:
         self.protocol, self.tls, self.port, self.answer = protocol, tls, 0, 200
         self.requests = {signal: [] for signal in SIGNALS}  # those taken, as OTLP JSON
         self.headers = []  # of every attempt
-        self.delay_seconds = 0.0
+        self.delay_seconds, self.grpc_options = 0.0, []
         self._server = None
 
     def __enter__(self):
@@ -138,7 +138,7 @@ class Collector:
         import grpc
 
         codes = {429: grpc.StatusCode.RESOURCE_EXHAUSTED, 401: grpc.StatusCode.UNAUTHENTICATED}
-        server = grpc.server(ThreadPoolExecutor(8))
+        server = grpc.server(ThreadPoolExecutor(8), options=self.grpc_options)
         for signal in SIGNALS:
 
             def export(body, context, signal=signal):

@@ -6,6 +6,7 @@ runs its script as `__main__`, and ends through the interpreter's ordinary exit.
 
 import contextlib
 import gc
+import importlib
 import json
 import os
 import runpy
@@ -16,6 +17,14 @@ import textwrap
 from pathlib import Path
 
 from tests.support.launch import ROOT, Result, environment, wait_for
+
+SHARED_IMPORTS = (
+    "opentelemetry.instrumentation.auto_instrumentation",
+    "opentelemetry.exporter.otlp.proto.common.metrics_encoder",
+    "opentelemetry.exporter.otlp.proto.common.trace_encoder",
+    "opentelemetry.sdk.trace.export",
+    "urllib3",
+)
 
 
 class Job:
@@ -95,19 +104,16 @@ class WarmServer:
 
 def _serve():
     """Returns only in a job, with its order."""
-    import opentelemetry.instrumentation.auto_instrumentation
-    import opentelemetry.sdk.metrics.export
-    import opentelemetry.sdk.trace.export  # noqa: F401
     import torch
 
+    for name in SHARED_IMPORTS:
+        importlib.import_module(name)
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])  # which imports the compiler
     gc.freeze()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         order = json.loads(line)
         if os.fork():
             continue
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if not (pid := os.fork()):
             return order
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -115,6 +121,9 @@ def _serve():
         draft.write_text(str(status))
         draft.replace(draft.with_name("status"))
         os._exit(0)
+    with contextlib.suppress(ChildProcessError):
+        while os.wait():
+            pass
     os._exit(0)
 
 

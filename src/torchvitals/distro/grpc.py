@@ -9,6 +9,7 @@ import http.client
 import socket
 import ssl
 import time
+from collections.abc import Iterator
 from urllib.parse import unquote, urlsplit
 
 from google.protobuf.message import Message
@@ -28,6 +29,7 @@ _STATUSES = (
     *("INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED"),
 )
 _TRANSIENT = ("CANCELLED", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "ABORTED", "UNAVAILABLE")
+_FRAME_HEADER_BYTES, _GOAWAY = 9, 7
 _DROPPED = "the connection was dropped; an HTTP port needs OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf"
 
 
@@ -37,6 +39,8 @@ class _Connection:
         self._h2.initiate_connection()
         self._answer: dict[str, str] = {}  # headers and trailers
         self._stream, self._ended = 0, False
+        self._unread = b""
+        self._last_stream: int | None = None  # once the server is going away: the last that it will answer
 
     def is_open(self) -> bool:
         """Reads what the server has sent since the last call, which may be that it is going away."""
@@ -45,7 +49,7 @@ class _Connection:
             while True:
                 self._receive()
         except (BlockingIOError, ssl.SSLWantReadError):
-            return True
+            return self._last_stream is None
         except (OSError, H2Error):
             return False
 
@@ -61,7 +65,7 @@ class _Connection:
                 h2.send_data(self._stream, chunk, end_stream=sent == len(body))
             if (seconds := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            if self.socket.fileno() < 0:
+            if self._last_stream is not None and self._last_stream < self._stream:
                 raise ConnectionResetError
             self.socket.settimeout(seconds)
             self.socket.sendall(h2.data_to_send())
@@ -73,15 +77,23 @@ class _Connection:
     def _receive(self) -> None:
         if not (data := self.socket.recv(65_536)):
             raise ConnectionResetError
-        for event in self._h2.receive_data(data):
+        for event in self._h2.receive_data(b"".join(self._frames(data))):
             if isinstance(event, (events.ResponseReceived, events.TrailersReceived)):
                 self._answer.update((str(name), str(value)) for name, value in event.headers)
             elif isinstance(event, events.DataReceived):
                 self._h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
             elif isinstance(event, (events.StreamEnded, events.StreamReset)):
                 self._ended = self._ended or event.stream_id == self._stream
-            elif isinstance(event, events.ConnectionTerminated):
-                self.socket.close()  # so that the next use fails; an answer that came with it still counts
+
+    def _frames(self, data: bytes) -> Iterator[bytes]:
+        """All but GOAWAY, after which h2 would refuse the answer that is still to come, and we would send twice."""
+        self._unread += data
+        while len(self._unread) >= (size := _FRAME_HEADER_BYTES + int.from_bytes(self._unread[:3], "big")):
+            frame, self._unread = self._unread[:size], self._unread[size:]
+            if frame[3] == _GOAWAY:
+                self._last_stream = int.from_bytes(frame[_FRAME_HEADER_BYTES:][:4], "big")
+            else:
+                yield frame
 
 
 class Grpc:

@@ -39,7 +39,7 @@ class Termination:
         self._previous: Any = getattr(found, "_torchvitals_replaced", found)
         self._dying = threading.RLock()  # a second SIGTERM interrupts the flush, and kills at once
         self._handler: Any = dynamo.opaque(lambda number, frame: self._on_signal(number, frame))
-        self._handler._torchvitals_replaced = self._previous
+        vars(self._handler)["_torchvitals_replaced"] = self._previous
         if threading.current_thread() is not threading.main_thread():
             return
         if callable(self._previous):

@@ -59,7 +59,7 @@ def lightning_then_gil_held():
         def training_step(self, batch):
             os.kill(os.getpid(), SIGTERM)
             time.sleep(1.5)
-            return self.layer(batch).sum()
+            return self.layer(torch.ones(1)).sum()
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters())
@@ -68,7 +68,7 @@ def lightning_then_gil_held():
     with_bell = NativeAction().handler
     trainer = lightning.Trainer(accelerator="cpu", max_steps=5, barebones=True)
     with contextlib.suppress(SystemExit):
-        trainer.fit(Preempted(), [torch.ones(1)] * 5)
+        trainer.fit(Preempted(), range(5))
     say(f"stopped after {trainer.global_step}")
     while NativeAction().handler != with_bell:
         time.sleep(0.05)
