@@ -19,6 +19,12 @@ CLICK = f"""async (selector) => {{
 }}"""
 
 
+def cpu_seconds(page):
+    """Of all the browser's renderer processes, since they started."""
+    processes = page.context.browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+    return sum(process["cpuTime"] for process in processes if process["type"] == "renderer")
+
+
 def main():
     torch.set_num_threads(1)
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(256, 8, 1024, batch_first=True), 12)
@@ -27,9 +33,11 @@ def main():
     print(f"{graph}, recorded in {time.perf_counter() - start:.1f} s")
     with tempfile.TemporaryDirectory() as folder, open_page(graph.save(Path(folder, "graph.html"))) as page:
         opened = page.evaluate(f"async () => {{ {PAINTED}; return performance.now(); }}")
-        print(f"opens collapsed in {opened / 1000:.2f} s")
+        used = cpu_seconds(page)
+        print(f"opens collapsed in {opened / 1000:.2f} s ({used:.2f} s of CPU)")
         for action, selector in (("a layer opens", '[data-path="layers.5"]'), ("everything opens", "#expand")):
-            print(f"{action} in {page.evaluate(CLICK, selector) / 1000:.2f} s")
+            took, before, used = page.evaluate(CLICK, selector), used, cpu_seconds(page)
+            print(f"{action} in {took / 1000:.2f} s ({used - before:.2f} s of CPU)")
     assert opened < 3000, "the page must open in under 3 s"
 
 

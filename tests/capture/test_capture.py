@@ -104,9 +104,13 @@ import random, sys, torch
 torch.manual_seed(0), random.seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout())
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+def collate(rows):
+    assert sys.getprofile() is None  # in a worker that may have been forked during the capture
+    return torch.stack(rows)
+loader = torch.utils.data.DataLoader(torch.randn(6, 4), batch_size=2, num_workers=1, collate_fn=collate)
 schedule = torch.profiler.schedule(wait=3, warmup=1, active=2, repeat=1)
 with torch.profiler.profile(schedule=schedule) if "own" in sys.argv else open(__file__) as theirs:
-    for batch in torch.utils.data.DataLoader(torch.randn(12, 4), batch_size=2, num_workers=1):
+    for batch in (batch for _ in range(2) for batch in loader):
         model(batch).sum().backward()
         optimizer.step()
         if "own" in sys.argv:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 """The number that this thread's next node will get, which `node._sequence_nr()` gives back."""
 
 
