@@ -97,7 +97,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--held-out", action="store_true", help="only the seeds that were not used in tuning")
     parser.add_argument("--seeds", type=int, nargs="+", help="only these")
-    parser.add_argument("--jobs", type=int, default=3, help="runs at a time")
+    parser.add_argument("--jobs", type=int, default=8, help="runs at a time")
     arguments = parser.parse_args()
     groups = (
         {"Held out": HELD_OUT_SEEDS} if arguments.held_out else {"Tuning": TUNING_SEEDS, "Held out": HELD_OUT_SEEDS}

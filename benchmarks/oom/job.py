@@ -82,7 +82,7 @@ class Run:
 
     def evaluate(self, length, share):
         with torch.no_grad():
-            scores = self.allocate(share)
+            scores = [self.allocate(share / 8) for _ in range(8)]
             self.model(self.batch(length))
             del scores
 

@@ -35,9 +35,9 @@ MEANT_TO_FAIL = (
 KINDS = MEANT_TO_LAST + MEANT_TO_FAIL
 STEADY_LEAKS = ("leak", "late_leak", "leak_after_spike", "leak_under_cap", "leak_expandable", "leak_with_eval")
 
-# Thresholds were chosen on seeds below 1000, and on no others.
+# Thresholds were chosen on seeds below 4800, and on no others.
 TUNING_SEEDS = range(len(KINDS))
-HELD_OUT_SEEDS = range(2400, 2400 + 2 * len(KINDS))
+HELD_OUT_SEEDS = range(4800, 4800 + 2 * len(KINDS))
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,6 @@ def scenario(seed):
         kind,
         family=FAMILIES[(seed + seed // len(KINDS)) % len(FAMILIES)],
         capacity_mib=1024 * rng.choice((16, 24, 40, 80)),
-        step_seconds=0.06 if "neighbour" in kind else rng.choice((0.02, 0.03, 0.05)),
+        step_seconds=rng.choice((0.07, 0.08, 0.1)),
         steps=200 if kind in MEANT_TO_LAST else 400,
     )

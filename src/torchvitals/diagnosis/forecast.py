@@ -45,7 +45,8 @@ class Forecaster:
     def add(self, sample: Sample) -> Forecast:
         self._count += 1
         self._times.append(sample.time)
-        self._floors.add(sample.time, sample.floor)
+        if sample.peak is None or self._count >= WARM_UP_SAMPLES:  # a job's first steps each add something for good
+            self._floors.add(sample.time, sample.floor)
         self._squeeze.add(sample.time, -sample.limit)
         usage = sample.high
         if sample.peak is not None:
@@ -53,9 +54,11 @@ class Forecaster:
             self._stranded.add(sample.time, sample.stranded)
             self._follow_inputs(sample.time, sample.high - sample.floor)
         forecast = Forecast(usage, sample.limit, self._level_risk(usage, sample.limit), "full")
+        margin = 0.0
         if self._demand.tail is not None:
-            forecast = max(forecast, self._spread_risk(sample, usage, self._demand.tail), key=lambda f: f.risk)
-        forecast = self._with_growth(forecast, sample)
+            spread, margin = self._spread_risk(sample, usage, self._demand.tail)
+            forecast = max(forecast, spread, key=lambda each: each.risk)
+        forecast = self._with_growth(forecast, sample, margin)
         if sample.capped and forecast.cause in ("full", "varied_inputs", "growing_inputs"):
             forecast = forecast._replace(cause="cap")
         return self._hold(forecast, sample.time)
@@ -78,16 +81,19 @@ class Forecaster:
             return 0.7 * (share / self._full_at) ** 2
         return ALERT + (1 - ALERT) * (share - self._full_at) / (1 - self._full_at)
 
-    def _spread_risk(self, sample: Sample, usage: float, tail: float) -> Forecast:
-        """Varied inputs: a larger batch is yet to come, and it will find the cache cut up by the others."""
+    def _spread_risk(self, sample: Sample, usage: float, tail: float) -> tuple[Forecast, float]:
+        """Varied inputs: a larger batch is yet to come, and it will find the cache cut up by the others.
+
+        The second result is the headroom that such a batch needs.
+        """
         retries, swing = self._demand.recent_retries, self._demand.swing_bytes
         larger, cut_up = swing * tail, swing * (0.35 if retries >= 3 else 0.05 if sample.stranded else 0)
         cause = "fragmentation" if cut_up > larger and retries >= 3 else "varied_inputs"
         risk = _risk((sample.limit - usage) / max(larger + cut_up, 1))
         risk = risk if usage > sample.limit / 2 else min(risk, 0.5)
-        return Forecast(usage, sample.limit, risk, cause, retries=retries)
+        return Forecast(usage, sample.limit, risk, cause, retries=retries), larger + cut_up
 
-    def _with_growth(self, forecast: Forecast, sample: Sample) -> Forecast:
+    def _with_growth(self, forecast: Forecast, sample: Sample, margin: float) -> Forecast:
         floors, inputs = self._floors.growth, self._inputs.growth
         if inputs and not self._inputs_grown_since(sample.time - inputs.seconds / 2):
             inputs = None  # the job has been through larger inputs before
@@ -105,6 +111,8 @@ class Forecaster:
             # Leaked tensors of a few MiB leave a part of each segment unusable.
             rate += min(stranded.bytes_per_second, floors.bytes_per_second)
             waste = max(waste, min(stranded.grown_bytes, sample.stranded))
+        if cause != "growing_inputs":  # whose growth is what looks like a spread
+            waste = max(waste, margin)
         room = max(forecast.headroom_bytes - waste, 0)
         pace = (self._times[-1] - self._times[0]) / (len(self._times) - 1)
         horizon = max(_HORIZON_SECONDS, _HORIZON_SAMPLES * pace)
