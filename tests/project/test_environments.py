@@ -22,6 +22,9 @@ import json, os, sys
 imported_early = "torch" in sys.modules
 os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="2,1")
 import torch
+# The emulator has no NCCL, so the replicas get plain copies.
+torch.nn.parallel.comm.broadcast_coalesced = lambda tensors, devices: [[t.to(d) for t in tensors] for d in devices]
+torch.cuda.nccl.is_available = lambda tensors: False
 model = torch.nn.DataParallel(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1)).cuda())
 {TRAIN}
 print(json.dumps([imported_early, torch.get_num_threads(), torch.cuda.device_count()]))
