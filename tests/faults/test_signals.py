@@ -144,7 +144,7 @@ def test_sigterm_during_an_outage_spools(warm, tmp_path):
 
 def test_after_sigkill_the_folder_opens_torn_line_included(warm, tmp_path):
     job = warm.start("from tests.support.tiny import *; train_until('never')", tmp_path)
-    job.wait_until(lambda: any(path.stat().st_size for path in tmp_path.glob("*/*/*/traces-*")))
+    job.wait_until(lambda: any(path.read_text().count("train_step") > 1 for path in tmp_path.glob("*/*/*/traces-*")))
     os.kill(job.pid, SIGKILL)
     result = job.finish(-SIGKILL)
     steps = last(result)[0]

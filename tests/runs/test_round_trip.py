@@ -59,7 +59,9 @@ def tree(chance, name, start, depth):
     children = [
         tree(chance, chance.choice(TEXTS[1:]), start + index, depth - 1) for index in range(chance.randint(0, depth))
     ]
-    return Span(name, start, start + 8.0, attributes(chance, lists=True), children, error=chance.choice([None, "oh"]))
+    return Span(
+        name, start, start + 2**depth, attributes(chance, lists=True), children, error=chance.choice([None, "oh"])
+    )
 
 
 def shape(span):

@@ -29,7 +29,7 @@ if __name__ == "__main__" and "spawn" in sys.argv:
 elif __name__ == "__main__":
     train()
     if "fail" in sys.argv and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
-        while len(list(Path().glob("*/*/*/traces-*"))) < 2:
+        while sum(path.read_text().count("train_step") for path in Path().glob("*/*/*/traces-*")) < 6:
             time.sleep(0.1)
         if os.environ["RANK"] == "1":
             raise RuntimeError("on purpose")
