@@ -95,12 +95,15 @@ def parked(script):
         thread.join()
 
 
+def repeat(action, times):
+    for _ in range(times):
+        action()
+
+
 def train_then_upload(gate):
     password = "hunter2"
-    for _ in range(2):
-        gate()
-    for _ in password:
-        gate()
+    repeat(gate, 2)
+    repeat(gate, len(password))
 
 
 def test_a_stall_holds_while_it_lasts_and_ends_with_its_length():

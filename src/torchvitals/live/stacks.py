@@ -71,6 +71,8 @@ def in_same_loop(stack: Stack, earlier: Stack) -> bool:
         low, high = sorted((now.offset, then.offset))
         if any(start <= low and high <= end for start, end in _loops(now.code)):
             return True
+        if low != high:  # the stacks part here, even if both go on into the same function
+            return False
     return False
 
 
