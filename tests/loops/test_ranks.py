@@ -1,15 +1,18 @@
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from tests.support.scenarios import Scenarios, outline
 
-KINDS = ("ddp", "compiled_ddp", "zero", "fsdp2")
+KINDS = ("ddp", "compiled_ddp", "zero")
+if not version("torch").startswith("2.5."):  # where FSDP2 needs CUDA
+    KINDS += ("fsdp2",)
 
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
-    return Scenarios(Path(__file__).parent / "jobs" / "ranks.py", tmp_path_factory.mktemp("ranks"))
+    return Scenarios(Path(__file__).parent / "jobs" / "ranks.py", tmp_path_factory.mktemp("ranks"), *KINDS)
 
 
 @pytest.mark.parametrize("kind", KINDS)

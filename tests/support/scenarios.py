@@ -64,12 +64,12 @@ def fingerprint(*modules):
 class Scenarios:
     """In a test: the same script run bare and instrumented."""
 
-    def __init__(self, script, folder, env=None, **options):
+    def __init__(self, script, folder, *chosen, env=None, **options):
         from tests.support.launch import ROOT, launch
 
         env = {"PYTHONPATH": ROOT, "OTEL_PYTHON_TORCH_KEEP_ALL_STEPS": "true", **(env or {})}
-        self.bare = launch(script, folder / "bare", env=env, instrument=False, **options)
-        self.ours = launch(script, folder / "ours", env=env, **options)
+        self.bare = launch(script, folder / "bare", *chosen, env=env, instrument=False, **options)
+        self.ours = launch(script, folder / "ours", *chosen, env=env, **options)
 
     def results(self, name):
         """What the scenario returned without us, and with us."""

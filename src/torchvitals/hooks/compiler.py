@@ -55,11 +55,21 @@ def compilations(unless_last: Container[str] = ()) -> list[Compilation]:
             _key(record),
             f"{record.co_name} ({os.path.basename(record.co_filename or '')}:{record.co_firstlineno})",
             bool(record.cache_size or getattr(record, "recompile_reason", None)),
-            getattr(record, "recompile_reason", None) or "",
+            _reason(record),
             record.entire_frame_compile_time_s or 0.0,
         )
         for record in records
     ]
+
+
+def _reason(record: Any) -> str:
+    if hasattr(record, "recompile_reason"):
+        return str(record.recompile_reason or "")
+    # Older releases keep each function's failed guards apart from the record.
+    for code, reasons in list(getattr(sys.modules["torch._dynamo.utils"], "guard_failures", {}).items()):
+        if reasons and (code.co_filename, code.co_firstlineno) == (record.co_filename, record.co_firstlineno):
+            return str(reasons[-1])
+    return ""
 
 
 def _key(record: Any) -> str:

@@ -135,6 +135,7 @@ def end_aside(token: tuple[Tracker, Call], result: object, error: BaseException 
 
 
 def _came_from_signal_handler(error: BaseException) -> bool:
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    installed = (signal.getsignal(number) for number in signal.valid_signals())
+    handlers = (getattr(handler, "_torchvitals_replaced", handler) for handler in installed)  # the job's, not ours
     codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -5,11 +5,13 @@ import copy
 import gc
 import inspect
 import io
+import json
 import pickle
 import traceback
 import warnings
 import weakref
 from collections import Counter
+from pathlib import Path
 
 import torch
 import torch._dynamo
@@ -25,7 +27,7 @@ class Net(nn.Module):
     def __init__(self, reentrant=None):
         super().__init__()
         self.first = nn.Linear(4, 4)
-        self.block = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.ReLU(inplace=True))
+        self.block = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.ReLU(inplace=True), nn.Dropout(0.2))
         self.reentrant = reentrant
 
     def forward(self, x):
@@ -111,8 +113,8 @@ def encoder_fast_path():
 
 def profiler():
     model = Net()
-    profile = profiled(lambda: train(model), with_stack=True)
-    events = [event.name() for event in profile.profiler.kineto_results.events()]
+    profiled(lambda: train(model), with_stack=True).export_chrome_trace("trace.out")
+    events = [event["name"] for event in json.loads(Path("trace.out").read_bytes(), strict=False)["traceEvents"]]
     return dict(Counter(name for name in events if name.startswith(("aten::", "nn.Module", "Optimizer", "enumerate"))))
 
 
