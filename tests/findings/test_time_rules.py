@@ -72,6 +72,12 @@ def test_a_one_off_is_no_finding(phase, when):
     assert diagnose(run_of(steps(200, lambda step: {phase: 20} if step == when else {}))) == []
 
 
+@pytest.mark.parametrize("count", range(500, 3000, 250))
+def test_one_hang_among_steps_that_take_no_time_is_not_input_bound(count):
+    timeline = [Counter(data=0.0001 + 20 * (step == count // 2), forward=0.0002) for step in range(count)]
+    assert diagnose(run_of(timeline)) == []
+
+
 def test_what_follows_the_loop_neither_warns_nor_hides_a_fault():
     assert diagnose(run_of(steps(200), tail=500)) == []
     assert [f.kind for f in warnings(run_of(steps(200, every(1, "data", 0.05)), tail=500))] == ["input_bound"]

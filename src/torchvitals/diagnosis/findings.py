@@ -93,6 +93,8 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
             return _cost(cause) >= 0.5 * _cost(symptom)  # else every rank is slow, and one a little slower
         return symptom.kind == "slowdown" and symptom.cause in (cause.cause, "communication")
     if cause.kind == "stall":
+        if symptom.kind == _SYMPTOMS.get(cause.cause or ""):
+            return _cost(cause) >= 0.5 * _cost(symptom)
         return symptom.kind == "killed"  # by a watchdog, a time limit or an impatient owner
     if cause.kind == "gpu_throttled":
         return symptom.kind == "slowdown"

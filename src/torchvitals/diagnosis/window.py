@@ -12,6 +12,7 @@ BLOCKS = 12
 MIN_BLOCKS = 3
 MIN_STEPS = 6
 MIN_SECONDS = 1.0
+MIN_RECURRING_SECONDS = 0.1
 LONG_SECONDS = 120.0
 
 
@@ -103,11 +104,11 @@ def steady(process: Process) -> Window | None:
     return window if enough else None
 
 
-def recurring_share(parts: Sequence[tuple[float, float]], spare: int) -> float:
-    """The lost share of (lost, total) seconds without the `spare` worst parts. A one-off does not survive that."""
-    rest = sorted(parts)[: len(parts) - spare]
-    total = sum(seconds for _, seconds in rest)
-    return sum(lost for lost, _ in rest) / total if total > 0 else 0.0
+def recurs(parts: Sequence[tuple[float, float]], spare: int, share: float) -> bool:
+    """Whether (lost, total) seconds still lose that share without the `spare` worst parts, as a one-off does not."""
+    rest = sorted(parts)[: max(0, len(parts) - spare)]
+    lost, total = sum(part[0] for part in rest), sum(part[1] for part in rest)
+    return lost >= max(MIN_RECURRING_SECONDS, share * total)
 
 
 def on_device(snapshot: Snapshot) -> bool:

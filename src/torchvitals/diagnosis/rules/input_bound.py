@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from torchvitals import names
-from torchvitals.diagnosis.window import Bar, Interval, Window, on_device, rank_of, recurring_share
+from torchvitals.diagnosis.window import Bar, Interval, Window, on_device, rank_of, recurs
 from torchvitals.records import Finding
 from torchvitals.text import format_seconds
 
@@ -21,7 +21,7 @@ def check(window: Window) -> Finding | None:
     bar = (DEVICE_SHARE if gpu else HOST_SHARE).at(window.seconds)
     if lost < max(MIN_LOST_SECONDS, bar * total, MIN_WAIT_SECONDS.at(window.seconds) * window.steps):
         return None
-    if recurring_share(parts, max(2, len(parts) // 4)) < 0.75 * bar:
+    if not recurs(parts, max(2, len(parts) // 4), 0.75 * bar):
         return None
     each = format_seconds(lost / window.steps)
     evidence = [f"{each} of each {format_seconds(total / window.steps)} step, over {window.steps:,} steps"]

@@ -1,7 +1,7 @@
 """`checkpoint_bound` and `gc_pauses`: training stops again and again for something else."""
 
 from torchvitals import names
-from torchvitals.diagnosis.window import Bar, Window, rank_of, recurring_share
+from torchvitals.diagnosis.window import Bar, Window, rank_of, recurs
 from torchvitals.records import Finding
 from torchvitals.text import format_seconds
 
@@ -10,16 +10,16 @@ GC_SHARE = Bar(0.10, 0.05)
 MIN_LOST_SECONDS = 0.3
 
 
-def _recurs(window: Window, phase: str, bar: Bar, spare: int) -> bool:
+def _costly(window: Window, phase: str, bar: Bar, spare: int) -> bool:
     share = bar.at(window.seconds)
     if window.phase(phase) < max(MIN_LOST_SECONDS, share * window.seconds):
         return False
-    return recurring_share([(block.phase(phase), block.seconds) for block in window.blocks], spare) >= share / 2
+    return recurs([(block.phase(phase), block.seconds) for block in window.blocks], spare, share / 2)
 
 
 def checkpoints(window: Window) -> Finding | None:
     count = window.grown(names.CHECKPOINTS) or 0
-    if count < 2 or not _recurs(window, "checkpoint", CHECKPOINT_SHARE, spare=1):
+    if count < 2 or not _costly(window, "checkpoint", CHECKPOINT_SHARE, spare=1):
         return None
     lost = window.phase("checkpoint")
     each = format_seconds(lost / count)
@@ -43,7 +43,7 @@ def checkpoints(window: Window) -> Finding | None:
 
 def garbage_collection(window: Window) -> Finding | None:
     # A process that has imported torch takes a tenth of a second over a full collection, and a healthy job has a few.
-    if not _recurs(window, "gc", GC_SHARE, spare=2):
+    if not _costly(window, "gc", GC_SHARE, spare=2):
         return None
     lost = window.phase("gc")
     return Finding(
