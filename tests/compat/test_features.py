@@ -1,10 +1,13 @@
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.scenarios import Scenarios, outline
 
-TRAINED = ("script", "trace", "fx", "reentrant_checkpoint", "non_reentrant_checkpoint", "function_mode", "profiler")
+TRAINED = ("fx", "reentrant_checkpoint", "non_reentrant_checkpoint", "function_mode", "profiler")
+if sys.version_info < (3, 15):  # from there on, torch has no TorchScript
+    TRAINED += ("script", "trace")
 OTHERS = ("export", "strict_export", "func", "encoder_fast_path", "copies", "warnings_and_tracebacks")
 
 

@@ -44,7 +44,7 @@ def test_sigterm_flushes_and_kills(warm, tmp_path, situation):
 def flushed(result):
     if not list(result.runs.glob("*/*/traces-*")):
         return False
-    return last(result) in ((4, "failed"), (5, "failed")) and len(list(kept_steps(result.run()))) >= 4
+    return last(result) == (5, "failed") and len(list(kept_steps(result.run()))) >= 4
 
 
 @pytest.mark.parametrize("situation", ["gil_held", "uninstrumented"])

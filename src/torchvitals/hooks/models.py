@@ -26,7 +26,7 @@ class Model:
 
 def describe(module: Any) -> Model | None:
     """None for a module with no weights, such as a loss or a transform."""
-    scripted = isinstance(module, torch.jit.ScriptModule)
+    scripted = isinstance(module, getattr(torch.jit, "ScriptModule", ()))
     if "_modules" not in vars(module) and not scripted:
         return None
     parts = _parts(module)

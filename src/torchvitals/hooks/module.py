@@ -24,7 +24,7 @@ MAX_SPANS_PER_REQUEST = 32
 DETAIL = "detail steps"
 
 _Tensor = torch.Tensor
-_is_tracing = torch._C._is_tracing
+_is_tracing: Callable[[], bool] = getattr(torch._C, "_is_tracing", bool)
 _is_grad_enabled = torch.is_grad_enabled
 graph_task_id: Callable[[], int] = getattr(torch._C, "_current_graph_task_id", lambda: -1)
 

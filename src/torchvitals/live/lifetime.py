@@ -17,7 +17,7 @@ from torchvitals.timeline.ledger import Ledger
 if TYPE_CHECKING:
     from torchvitals.live.session import Session
 
-EXIT_SECONDS = 2.5
+EXIT_SECONDS = 2.2
 
 _inherited: list[object] = []  # a forked child must not run the destructors of its parent's CUDA events and threads
 

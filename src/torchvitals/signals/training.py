@@ -48,7 +48,8 @@ class TrainingMetrics:
     def points(self, now: float, state: str) -> Iterator[Point]:
         ledger, lead = self.ledger, self.ledger.lead
         steps = ledger.totals["train"].steps
-        pending = lead is not None and lead.awaits_close and now - lead.active_at > _PENDING_SECONDS
+        patience = 0.0 if state in ("finished", "failed") else _PENDING_SECONDS
+        pending = lead is not None and lead.awaits_close and now - lead.active_at >= patience
         self._train_steps = max(self._train_steps, steps + pending)
         for mode, totals in ledger.totals.items():
             attributes = {names.MODE: mode}
