@@ -110,6 +110,14 @@ def test_a_snapshot_that_caught_the_counters_apart_is_no_change_of_batch_size():
     assert "mean_sample" not in compare(made.process(), after).time
 
 
+def test_the_step_under_way_at_a_snapshot_does_not_blur_the_phases():
+    process, chance = made.process({"forward": 0.1}, steps=36, shots=12), random.Random(0)
+    for shot in process.snapshots:
+        forward = shot.points[names.PHASE_TIME].pop()
+        shot.add(forward._replace(value=forward.value + chance.random() / 10))
+    assert [block.phases["forward"] for block in blocks([process], "train")] == pytest.approx([0.1] * 9)
+
+
 def test_too_short_a_run_is_not_judged():
     comparison = compare(made.process(steps=3, shots=1), made.process(SLOW_BACKWARD, steps=3, shots=1))
     assert not comparison.regressions

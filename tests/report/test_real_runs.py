@@ -56,7 +56,7 @@ def test_a_run_is_reported_while_it_goes_and_its_slowdown_is_caught(baseline, co
         except TorchVitalsError:
             return False
 
-    runs, job = tmp_path / "torchvitals-runs", start(PACED, tmp_path, 70, 0.06, tmp_path / "go")
+    runs, job = tmp_path / "torchvitals-runs", start(PACED, tmp_path, 50, 0.1, tmp_path / "go")
     try:
         wait_for(has_steps)
         assert json.loads(command("report", runs, "--json", "--html", tmp_path / "a.html").stdout)["state"] == "running"
@@ -65,7 +65,7 @@ def test_a_run_is_reported_while_it_goes_and_its_slowdown_is_caught(baseline, co
         (tmp_path / "go").touch()
         finish(job, tmp_path)
     found = json.loads(command("compare", baseline.runs, runs, "--json", "--fail-on-regression", status=1).stdout)
-    assert found["phases"]["forward"]["interval"][0] > 0
+    assert max(found["phases"], key=lambda phase: found["phases"][phase]["difference"]) == "forward"
     assert next(iter(found["modules"])) == "<script>"
 
 

@@ -15,6 +15,7 @@ from torchvitals.records import Process, Snapshot
 MOST_BLOCKS = 12
 _WARM_UP_SHARE = 0.1
 _WARM_UP_STEPS = 2
+_EDGE_STEPS = 1.5
 
 
 class Block(NamedTuple):
@@ -62,16 +63,21 @@ def _cut(snapshots: Sequence[Snapshot], mode: str, count: int) -> list[Snapshot]
 
 def _block(first: Snapshot, last: Snapshot, mode: str) -> Block:
     steps = _steps(last, mode) - _steps(first, mode)
+    step_seconds = (last.step_durations[mode].seconds - first.step_durations[mode].seconds) / steps
 
-    def phases(metric: str) -> dict[str, float]:
+    def gains(metric: str) -> dict[str, float]:
         before, after = first.by(metric, names.PHASE), last.by(metric, names.PHASE)
-        return {phase: (seconds - before.get(phase, 0.0)) / steps for phase, seconds in after.items() if before}
+        return {phase: seconds - before.get(phase, 0.0) for phase, seconds in after.items() if before}
 
+    host, device = gains(names.PHASE_TIME), gains(names.PHASE_DEVICE_TIME)
+    # Phases count the step under way at each edge and durations do not, which would blur a block of a few steps.
+    covered = sum(host.values()) / step_seconds if step_seconds > 0 else 0.0
+    divisor = covered if covered > 0 and abs(covered - steps) <= _EDGE_STEPS else steps
     return Block(
         steps,
-        (last.step_durations[mode].seconds - first.step_durations[mode].seconds) / steps,
-        phases(names.PHASE_TIME),
-        phases(names.PHASE_DEVICE_TIME),
+        step_seconds,
+        {phase: seconds / divisor for phase, seconds in host.items()},
+        {phase: seconds / steps for phase, seconds in device.items()},
     )
 
 
