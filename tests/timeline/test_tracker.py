@@ -40,7 +40,7 @@ class Loop:
                 yield index
 
     def forward(self, learning=True, seconds=0.002):
-        call = self.tracker.begin_forward("Net", ((4, 10),), 4, 0, learning)
+        call = self.tracker.begin_forward("Net", ((4, 10),), True, 0, learning)
         self.spend(FORWARD, seconds)
         self.tracker.leave(call)
 

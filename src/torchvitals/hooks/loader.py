@@ -1,7 +1,8 @@
 """Time `DataLoader` iteration. The job gets torch's own iterator, not a proxy."""
 
 from collections import UserDict
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.utils.data import dataloader
@@ -15,7 +16,8 @@ from torchvitals.timeline.steps import DATA
 _Tensor = torch.Tensor
 
 
-class _Pass(NamedTuple):
+@dataclass(slots=True)
+class _Pass:
     feed: Feed
     batch_size: int | None  # None if the sampler does not say
     batched: bool
@@ -68,7 +70,11 @@ def _begin_fetch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
 def _end_fetch(token: Token, batch: Any, error: BaseException | None) -> None:
     tracker, call, state, local.inside = token
     if error is None:
-        samples, tokens = _measure(batch, state)
+        first = batch[0] if type(batch) is list and batch else None
+        if type(first) is _Tensor and not first.is_nested and (shape := first.shape) and shape[0] == state.batch_size:
+            samples, tokens = state.batch_size, 0  # by far the commonest
+        else:
+            samples, tokens = _measure(batch, state)
         tracker.end_fetch(call, state.feed, samples, tokens)
     elif isinstance(error, StopIteration):
         tracker.end_epoch(call, state.feed)

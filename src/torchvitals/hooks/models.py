@@ -24,6 +24,11 @@ class Model:
         self.sizes: dict[int, int] | None = None  # of its parameters, by identity
 
 
+def is_passing(module: Any) -> bool:
+    """Not worth remembering: a loss that is made for one call, or one of DataParallel's replicas for one batch."""
+    return "_is_replica" in vars(module) or type(module).__module__ == "torch.nn.modules.loss"
+
+
 def describe(module: Any) -> Model | None:
     """None for a module with no weights, such as a loss or a transform."""
     scripted = isinstance(module, getattr(torch.jit, "ScriptModule", ()))

@@ -102,20 +102,24 @@ def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token 
         return (None, None, None, None, _enter_detail(module, args, kwargs))
     model = census.models.facts.get(id(module), _PASS)
     if model is _PASS:
-        # DataParallel makes new replicas, on new threads, for each batch.
-        model = None if "_is_replica" in vars(module) else census.models.add(module, models.describe(module))
+        model = None if models.is_passing(module) else census.models.add(module, models.describe(module))
     tracker = thread.tracker() if model is not None and graph_task_id() == -1 else None
     if tracker is None or tracker.phase in (DATA, BACKWARD):  # a loss, a transform, or a checkpoint's recomputation
         local.inside = True
         return _PASS
-    shapes = () if _is_tracing() else _shapes((*args, *kwargs.values()) if kwargs else args)
-    samples = shapes[0][0] if shapes and len(shapes[0]) > 1 and model.batch_first else None
-    ids = kwargs.get("input_ids") if kwargs and shapes else None
-    tokens = ids.numel() if type(ids) is _Tensor else 0
-    call = tracker.begin_forward(model.label, shapes, samples, tokens, module.training and _is_grad_enabled())
-    request = _request(tracker)
-    local.in_forward = True
-    return (tracker, call, model, request, _enter_detail(module, args, kwargs))
+    shapes: Shapes
+    tokens = 0
+    if _is_tracing():
+        shapes = ()
+    elif len(args) == 1 and not kwargs and type(only := args[0]) is _Tensor and not only.is_nested:
+        shapes = (only.shape,)
+    else:
+        shapes = _shapes((*args, *kwargs.values()))
+        tokens = ids.numel() if type(ids := kwargs.get("input_ids")) is _Tensor else 0
+    call = tracker.begin_forward(model.label, shapes, model.batch_first, tokens, module.training and _is_grad_enabled())
+    request = None if tracker.fed and tracker.trained else _request(tracker)
+    local.in_forward = local.inside = True
+    return (tracker, call, model, request, None if local.detail is None else _enter_detail(module, args, kwargs))
 
 
 def _enter_detail(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -148,8 +152,6 @@ def _end(module: Any, token: Token, error: BaseException | None) -> None:
 
 def _request(tracker: Tracker) -> Any:
     """The context of the span that this forward is serving, if any."""
-    if tracker.fed and tracker.trained:
-        return None
     span = get_current_span()
     if not span.is_recording():
         return None

@@ -30,6 +30,9 @@ MAX_FOLLOWED_BATCHES = 1024
 MIN_LONE_SECONDS = 0.01  # a shorter wait outside any step gets no span
 
 
+Shapes = tuple[tuple[int, ...], ...]
+
+
 class Feed:
     """The batches that one pass over a loader has yielded and no forward has taken: (samples, tokens) each."""
 
@@ -135,7 +138,7 @@ class StepFinder(PhaseClock):
         self._close("train", time)
         self.start, self.calls, self._batch_at = time, rest, (0, time)
         self._backed = any(call.phase == BACKWARD for call in rest)
-        self._take_batch(None, 0)
+        self._take_batch((), 0)
         self._learning = True
 
     def _settle(self, now: float, final: bool = False) -> None:
@@ -214,8 +217,8 @@ class StepFinder(PhaseClock):
 
     # Batches.
 
-    def _take_batch(self, samples: int | None, tokens: int) -> None:
-        """The first forward of a batch. With no loader, `samples` is a guess from the model's input."""
+    def _take_batch(self, shapes: Shapes, tokens: int) -> None:
+        """The first forward of a batch. With no loader, its size is a guess from the shapes of the model's inputs."""
         self._forwarded = True
         feed = self.feed
         if feed is not None and feed.batches:
@@ -223,10 +226,10 @@ class StepFinder(PhaseClock):
             self.taken = (samples, tokens or fetched_tokens)
             self.fed = True
         elif not self.fed:
-            if self.current is not None:  # inside an optimizer, which may go over one batch many times
-                samples = None
+            # Inside an optimizer, one batch may go forward many times.
+            sure = shapes and len(shapes[0]) > 1 and self.current is None
             self._guessed = True
-            self._add_batch(samples, tokens)
+            self._add_batch(shapes[0][0] if sure else None, tokens)
 
     def _absorb_batches(self) -> None:
         """The batches so far belong to the open train step."""

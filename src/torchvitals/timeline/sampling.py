@@ -3,6 +3,7 @@
 FIRST_STEPS = 10
 EARLY_STEPS = 6  # about this many more are kept each time the run grows by a factor of e, so a short run has a sample
 ROUTINE_RANKS = 8
+LOOK_AHEAD = 64
 
 # What building and encoding one span costs, and the share of the job's time that each kind of kept step may take.
 # The cost is a constant, not a measurement, so that ranks with the same step time come to the same rate.
@@ -36,6 +37,7 @@ class Sampler:
         self._worst_seconds = 0.0
         self._credit_seconds = SLOW_BURST_SECONDS
         self._credited_at = 0.0
+        self._next_routine = 0
 
     def judge(self, number: int, seconds: float, spans: int, now: float, notable: bool = False) -> str | None:
         """Why the step is kept, or None. `notable` steps hold something rare, such as a checkpoint."""
@@ -50,10 +52,16 @@ class Sampler:
         self._spread_seconds += (abs(error) - self._spread_seconds) / 16
         if (seconds > limit or notable) and self.affords(seconds, spans, now):
             return "slow" if seconds > limit else "event"
-        rate = typical * ROUTINE_SHARE / (spans * SPAN_SECONDS)
-        if self.keep_all or chosen(number, rate + EARLY_STEPS / self.seen):
-            return "routine"
-        return None
+        if number < self._next_routine:
+            return None
+        return "routine" if self.keep_all or self._is_routine(number, spans) else None
+
+    def _is_routine(self, number: int, spans: int) -> bool:
+        """Also looks ahead for the next one: hashing in a loop is many times cheaper than once between steps."""
+        rate = self.typical_seconds * ROUTINE_SHARE / (spans * SPAN_SECONDS) + EARLY_STEPS / self.seen
+        ahead = range(number + 1, number + LOOK_AHEAD)
+        self._next_routine = next((later for later in ahead if chosen(later, rate)), ahead.stop)
+        return chosen(number, rate)
 
     def affords(self, seconds: float, spans: int, now: float) -> bool:
         """Spend from the budget for slow steps. A step much worse than any before is kept even when it is spent."""

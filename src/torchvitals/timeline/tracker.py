@@ -1,6 +1,6 @@
 """What the hooks report about one thread, each passed on to the rules that find its steps."""
 
-from torchvitals.timeline.boundaries import Feed, StepFinder
+from torchvitals.timeline.boundaries import Feed, Shapes, StepFinder
 from torchvitals.timeline.ledger import Ledger
 from torchvitals.timeline.phases import MAX_CALLS
 from torchvitals.timeline.steps import (
@@ -14,8 +14,6 @@ from torchvitals.timeline.steps import (
     Call,
     Failure,
 )
-
-Shapes = tuple[tuple[int, ...], ...]
 
 
 class Tracker(StepFinder):
@@ -33,8 +31,11 @@ class Tracker(StepFinder):
         return self.begin_fetch("start")
 
     def begin_fetch(self, label: str = "") -> Call:
-        if self.current is None and not self.marked and (self.updated or self._forwarded or self._backed):
-            self._settle(self.clock())
+        if self.current is None and not self.marked:
+            if self.updated:
+                self._close("train", self.clock())
+            elif self._forwarded or self._backed:
+                self._settle(self.clock())
         if self.start is None:
             self._open()
         self.fed = True
@@ -52,11 +53,11 @@ class Tracker(StepFinder):
         if self.current is None and not self.marked and not feed.batches:
             self._settle(call.end, final=True)
 
-    def begin_forward(self, label: str, shapes: Shapes, samples: int | None, tokens: int, learning: bool) -> Call:
+    def begin_forward(self, label: str, shapes: Shapes, batch_first: bool, tokens: int, learning: bool) -> Call:
         if self.updated or self.start is None or len(self.calls) >= MAX_CALLS:
             self._before_compute()
         if not self._forwarded and not self.updated:
-            self._take_batch(samples, tokens)
+            self._take_batch(shapes if batch_first else (), tokens)
         self._learning |= learning
         self.shapes = shapes
         if not self.trained:
@@ -132,7 +133,7 @@ class Tracker(StepFinder):
     def end_marked(self, samples: int | None, failure: Failure | None) -> None:
         mode = self.marked or "train"
         if not self._batches and not self._forwarded:
-            self._take_batch(None, 0)
+            self._take_batch((), 0)
         self._absorb_batches()
         if samples is not None:
             self._samples, self._guessed = samples, False
