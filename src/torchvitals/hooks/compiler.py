@@ -101,7 +101,7 @@ def _begin_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
     learning = torch.is_grad_enabled()
     if tracker.phase == OPTIMIZER and not learning:
         return None
-    call = tracker.begin_forward("compiled", (), None, 0, learning)
+    call = tracker.begin_forward("compiled", (), False, 0, learning)
     local.inside = True
     return (tracker, call)
 
