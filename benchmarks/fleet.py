@@ -91,17 +91,18 @@ def measure(stack: Stack, recording: Recording, ranks: int, seconds: float) -> b
         queries |= {board: slowest_query(stack, board, {"run": "run-0", "rank": ".*"}) for board in ("job", "gpu")}
         sending.result()
     elapsed = time.time() - load.start
-    costs = {
-        name: ((sum(process.cpu_times()[:2]) - cpu_before[name]) / elapsed, process.memory_info().rss / 2**20)
-        for name, process in processes.items()
-    }
 
     def undelivered() -> float:
         return gateway.total("otelcol_receiver_accepted") - gateway.total("otelcol_exporter_sent")
 
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 120
     while undelivered() and time.monotonic() < deadline:
         time.sleep(1)
+    drained = time.time() - load.start - elapsed
+    costs = {
+        name: ((sum(process.cpu_times()[:2]) - cpu_before[name]) / seconds, process.memory_info().rss / 2**20)
+        for name, process in processes.items()
+    }
     lost = undelivered() + gateway.total("otelcol_receiver_refused")
     seen = stack.value("count(torch_step_age_seconds)")
     sent = 'instance!="", torch_run_id!="", __name__!~"torch:.+"'
@@ -111,15 +112,16 @@ def measure(stack: Stack, recording: Recording, ranks: int, seconds: float) -> b
     firing = len(stack.query('ALERTS{alertstate="firing"}'))
 
     print(f"{ranks} ranks for {elapsed:.0f} s: {load.requests} requests, at most {load.late_seconds:.1f} s late")
-    print(f"Refused requests: {load.refused}; items lost: {lost:.0f}; ranks seen: {seen:.0f}; alerts: {firing}")
+    print(f"Refused requests: {load.refused}; items undelivered after {drained:.0f} s: {lost:.0f}")
+    print(f"Ranks in Prometheus: {seen:.0f}; alerts: {firing}")
     print(f"Series a rank: {series:.0f}, and {recorded:.0f} from the rules, which take {rules['evaluationTime']:.2f} s")
-    print(f"Sent by a rank, uncompressed: {load.bytes / ranks / elapsed:.0f} B/s")
+    print(f"Sent by a rank, uncompressed: {load.bytes / ranks / seconds:.0f} B/s")
     print(f"Spans a second from a rank that traces: {recording.spans_a_second:.1f}")
     for name, (cores, mib) in costs.items():
         print(f"{name}: {cores:.3f} cores and {mib:.0f} MiB; a rank: {1000 * cores / ranks:.3f} millicores")
     for board, (query_seconds, title) in queries.items():
         print(f"Slowest {board} query: {query_seconds:.3f} s ({title})")
-    complete = load.late_seconds < EXPORT_SECONDS and not load.refused and not lost and seen == ranks
+    complete = load.late_seconds + drained < EXPORT_SECONDS and not load.refused and not lost and seen == ranks
     return complete and series + recorded <= MOST_SERIES and queries["Fleet"][0] < SLOWEST_QUERY_SECONDS
 
 
@@ -134,7 +136,7 @@ def main() -> None:
         recording = record(Path(folder, "job"))
         with Stack(folder) as stack:
             passed = measure(stack, recording, arguments.ranks, arguments.seconds)
-    sys.exit(0 if passed else "A bar was missed.")
+    sys.exit(0 if passed else "A bar was missed. If requests were late, run it again on a quiet machine.")
 
 
 if __name__ == "__main__":
