@@ -1,4 +1,4 @@
-"""Print this process's resident MB at given counts of steps, or of forwards that lead to no step."""
+"""Print this process's anonymous resident MB at given counts of steps, or of forwards that lead to no step."""
 
 import json
 import sys
@@ -15,5 +15,6 @@ for count in range(1, marks[-1] + 1):
         output.backward()
         optimizer.step()
     if count in marks:
-        readings[count] = psutil.Process().memory_info().rss / 1e6
+        memory = psutil.Process().memory_info()
+        readings[count] = (memory.rss - memory.shared) / 1e6  # the kernel drops mapped files when it likes
 print(json.dumps(readings))
