@@ -76,7 +76,7 @@ def test_a_running_job_is_captured_and_gives_way_to_its_own_profiler(tmp_path):
         (tmp_path / "pause").unlink()
         result = job.stop()
 
-    assert not list(job.registry.iterdir())
+    assert {file.suffix for file in job.registry.iterdir()} <= {".reply"}  # to the command that gave up
     assert captures(result)[0].attributes["torch.capture.path"] == rank["path"]
     assert [entry["path"] for entry in result.report()["captures"]] == [rank["path"]]
     (worker,) = json.loads(cli("profile", Path(rank["path"]).parent, "--json").stdout)["workers"]

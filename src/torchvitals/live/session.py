@@ -1,6 +1,7 @@
 """One process's run: a background thread reads the ledger and the monitors, and hands the result to the outlet."""
 
 import math
+import threading
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -71,6 +72,7 @@ class Session:
         self._stepped = self._flush_asked = self.closed = False
         self._snapshot_due = 0.0
         self._summary = ""
+        self._opening = threading.Lock()
         self._monitors: list[Monitor] = []
         for path in MONITORS:
             if monitor := attempt(f"the monitor {path}", self._make_monitor, path):
@@ -145,6 +147,7 @@ class Session:
             self._worker.ask(_Flush())
 
     def folder(self) -> Path | None:
+        self._open()
         return self._outlet.make_folder()
 
     def wake(self) -> None:
@@ -218,8 +221,13 @@ class Session:
             lead = self.ledger.lead
             in_long_call = lead is not None and lead.current is not None and now - lead.active_at > LONG_CALL_SECONDS
             if self.ledger.is_job or self._events or in_long_call:
-                self._outlet.begin()
+                self._open()
         return self.is_open
+
+    def _open(self) -> None:
+        with self._opening:  # a capture may need the folder before the first tick
+            if not self.is_open:
+                self._outlet.begin()
 
     def _tick_monitors(self, now: float) -> bool:
         holding: list[Finding] = []

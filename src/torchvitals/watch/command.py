@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from torchvitals.errors import TorchVitalsError
 from torchvitals.sensors import procfs
+from torchvitals.sensors.processes import default_source
 
 _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _PR_SET_CHILD_SUBREAPER = 36
@@ -84,7 +85,7 @@ class Command:
             self.pid = self._spawn(self._program, self._argv)
         except OSError as error:
             raise CannotRunError(self._argv[0], error) from None
-        self._inherited_rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        self._inherited_rss = _own_peak_rss()
         self._witness.replace()  # only now, so that a signal that came before the command did is forwarded
 
     def _spawn(self, program: str, argv: list[str]) -> int:
@@ -153,3 +154,10 @@ def end_like(status: int) -> int:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})
     os.kill(os.getpid(), -status)
     return 128 - status  # a container's first process is immune to its own signals
+
+
+def _own_peak_rss() -> int:
+    """In the unit of `ru_maxrss`. On Linux our own `ru_maxrss` will not do: it may be that of whoever started us."""
+    if sys.platform == "linux" and (resident := default_source().resident(os.getpid())):
+        return resident.peak_bytes // 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
