@@ -49,6 +49,10 @@ def test_a_served_forward_is_a_child_of_its_request(job):
     assert job.printed["serving"] == [3, [good, good, bad]]
 
 
+def test_the_jobs_own_providers_have_the_latest_step_when_read_or_shut_down(job):
+    assert job.printed["own_providers"] == [4, 4, 5]
+
+
 def test_checkpoints_collections_and_startup_have_their_own_time_and_spans(job):
     run = read_run(job.folder / "runs" / "asides")
     seconds = run.processes[0].last.by("torch.phase.time", "torch.phase")

@@ -1,6 +1,7 @@
 """The standard `OTEL_*` variables, on real jobs."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -16,6 +17,8 @@ DELTA = 1
 
 @pytest.fixture(scope="module")
 def tls(tmp_path_factory):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not on PATH")
     folder = tmp_path_factory.mktemp("tls")
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem -out cert.pem"
     subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]

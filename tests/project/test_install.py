@@ -1,5 +1,6 @@
 """Install as a user would, outside the checkout, into an environment that has torch and the dependencies."""
 
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -22,10 +23,10 @@ def test_it_runs_the_example_once_installed(tmp_path, source):
     if source == "wheel":
         run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT)
         [requirement] = (tmp_path / "dist").glob("*.whl")
-    elif (ROOT / ".git").exists():
+    elif (ROOT / ".git").exists() and shutil.which("git"):
         requirement = f"git+{ROOT.as_uri()}"
     else:
-        pytest.skip("this is not a git checkout")
+        pytest.skip("this needs git and a git checkout")
     home = tmp_path / "venv"
     venv.create(home)
     python, packages = home / "bin" / "python", Path(sysconfig.get_path("purelib", vars={"base": home}))

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from opentelemetry import metrics, trace
 
 from torchvitals import names, settings
-from torchvitals.distro import pipeline
+from torchvitals.distro import demand, pipeline
 from torchvitals.distro.identity import Identity
 from torchvitals.distro.worker import seconds_until
 from torchvitals.guard import attempt, say, say_once
@@ -64,6 +64,12 @@ class Outlet:
         outlet = cls(settings.load(), time.time())
         outlet.begin(service_name, attributes)
         return outlet
+
+    def on_demand(self, catch_up: Callable[[], None]) -> None:
+        """Have `catch_up` called when someone else's providers are about to be collected, flushed or shut down."""
+        demand.before_flush(self._foreign.tracer_provider, catch_up)
+        if self._foreign.meter_provider is not None:
+            metric_emitter(self._foreign.meter_provider).catch_up = catch_up
 
     def begin(self, service_name: str | None = None, attributes: Mapping[str, Any] = {}) -> Identity:
         """Open the run, and say where its data goes."""

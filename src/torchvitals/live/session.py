@@ -1,6 +1,7 @@
 """One process's run: a background thread reads the ledger and the monitors, and hands the result to the outlet."""
 
 import math
+import os
 import threading
 import time
 from collections import deque
@@ -43,6 +44,7 @@ MONITORS = (
 FIRST_TICK_SECONDS = 0.2
 TICK_SECONDS = 1.0
 SNAPSHOT_SECONDS = 3.5
+CATCH_UP_SECONDS = 2.0
 LONG_CALL_SECONDS = 3.0  # a launcher's trial forward is shorter
 _ON_STEP_SPAN = (names.OOM_EVENT, names.FINDING_EVENT)
 
@@ -80,6 +82,8 @@ class Session:
                 self.ledger.probes += attempt(monitor.name, lambda m: list(m.probes()), monitor) or ()
         self.ledger.refresh_due()
         self._worker = Worker("torchvitals", "the session", self._work, FIRST_TICK_SECONDS)
+        self._pid = os.getpid()
+        self._outlet.on_demand(lambda: attempt("catching up for a flush", self._catch_up))
 
     def _make_monitor(self, path: str) -> Monitor:
         module, name = path.split(".")
@@ -169,6 +173,13 @@ class Session:
         with thread.unobserved():
             for monitor in self._monitors:
                 attempt(monitor.name, monitor.error, error)
+
+    def _catch_up(self) -> None:
+        if self.closed or thread.local.hidden or os.getpid() != self._pid:  # our own thread is hidden
+            return
+        if (tracker := thread.local.tracker) is not None and tracker.ledger is self.ledger:
+            tracker.close_if_done()
+        self._worker.ask(_Flush(), CATCH_UP_SECONDS)
 
     def flush(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from opentelemetry import trace
@@ -95,6 +95,7 @@ class MetricEmitter:
 
     def __init__(self, provider: MeterProvider) -> None:
         self.latest: Snapshot | None = None
+        self.catch_up: Callable[[], None] | None = None  # called as a collection starts
         self._pid = os.getpid()
         meter = provider.get_meter(names.SCOPE, __version__)
         self._durations = meter.create_histogram(
@@ -123,6 +124,8 @@ class MetricEmitter:
                 self._durations.record(seconds, attributes)
 
     def _observe(self, name: str, options: CallbackOptions) -> list[Observation]:
+        if name == names.STEPS and self.catch_up is not None:  # the first instrument
+            self.catch_up()
         if self.latest is None or self._pid != os.getpid():  # a forked child must not repeat its parent's series
             return []
         return [Observation(point.value, point.attributes) for point in self.latest.points.get(name, ())]

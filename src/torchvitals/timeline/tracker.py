@@ -154,6 +154,11 @@ class Tracker(StepFinder):
             self._settle(self.active_at, final=True)
         self._end_probes(None, self.active_at)
 
+    def close_if_done(self) -> None:
+        """The job is between calls, and wants its figures now."""
+        if self.current is None and not self.marked and self._resumed is None and self._round_is_over():
+            self._close("train", self.clock())
+
     def recover(self) -> None:
         """A hook was interrupted half way. Forget the calls under way, but keep a finished update."""
         self.current, self.phase = None, self.resting

@@ -11,8 +11,10 @@ import time
 
 import torch
 import torch._dynamo
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind
 from torch import nn
@@ -135,6 +137,24 @@ def serving():
     return [len(requests), sorted(children)]
 
 
+def own_providers():
+    exporter, reader = InMemorySpanExporter(), InMemoryMetricReader()
+    tracers, meters = TracerProvider(), MeterProvider([reader])
+    tracers.add_span_processor(BatchSpanProcessor(exporter))
+    TorchInstrumentor().instrument(tracer_provider=tracers, meter_provider=meters)
+    model, optimizer, _ = setup()
+    for _ in range(4):  # with no loader, nothing follows the last step to close it
+        model(torch.ones(2, 4)).sum().backward()
+        optimizer.step()
+    [scope] = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    metrics = {metric.name: metric.data.data_points for metric in scope.metrics}
+    model(torch.ones(2, 4)).sum().backward()
+    optimizer.step()
+    tracers.shutdown()
+    steps = sum(span.name == "train_step" for span in exporter.get_finished_spans())
+    return [sum(point.value for point in metrics["torch.steps"]), metrics["torch.step.duration"][0].count, steps]
+
+
 def asides():
     from safetensors.torch import save_file
 
@@ -211,7 +231,7 @@ def signal_inside_a_hook():
 
 BREAKABLE = ("begin_fetch", "end_fetch", "begin_forward", "begin_backward", "begin_optimizer", "end_optimizer")
 SCENARIOS = (
-    *(uninstrumented, late, twice, off_and_on_again, patcher_before, patcher_after, serving, asides),
+    *(uninstrumented, late, twice, off_and_on_again, patcher_before, patcher_after, serving, asides, own_providers),
     *(without_private_api, without_dynamo_switches, signal_inside_a_hook),
 )
 
