@@ -5,6 +5,7 @@ import contextlib
 import gc
 import itertools
 import json
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -36,18 +37,20 @@ class Classifier(nn.Module):
 
 
 def build(work):
-    """The model, its inputs, the batch size, and the side and count of the yardstick's matrix products."""
+    """The model, its inputs and the batch size."""
     if work in ("mlp", "mlp_gpu"):
         layers = nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)
-        return nn.Sequential(*layers), torch.randn(32_000, 32), 32, (32, 8)
+        return nn.Sequential(*layers), torch.randn(32_000, 32), 32
     if work == "transformer":  # 112 module calls
         layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True)
         encoder = nn.TransformerEncoder(layer, 12, enable_nested_tensor=False)
-        return nn.Sequential(encoder, nn.Flatten(), nn.Linear(16 * 8, 2)), torch.randn(2000, 8, 16), 2, (32, 100)
+        return nn.Sequential(encoder, nn.Flatten(), nn.Linear(16 * 8, 2)), torch.randn(2000, 8, 16), 2
     from transformers import BertConfig, BertForSequenceClassification
 
-    config = BertConfig(2000, hidden_size=192, num_hidden_layers=4, num_attention_heads=4, intermediate_size=768)
-    return Classifier(BertForSequenceClassification(config)), torch.randint(2000, (4000, 64)), 8, (256, 16)
+    config = BertConfig(
+        vocab_size=2000, hidden_size=192, num_hidden_layers=4, num_attention_heads=4, intermediate_size=768
+    )
+    return Classifier(BertForSequenceClassification(config)), torch.randint(2000, (4000, 64)), 8
 
 
 def attach(tool, model):
@@ -66,43 +69,73 @@ def attach(tool, model):
     return contextlib.nullcontext
 
 
+def against_products(step, seconds):
+    """Each step is followed by a yardstick that no tool patches, and that drifts with the machine."""
+    steps, in_steps, in_yardstick, deadline = 0, 0.0, 0.0, time.monotonic() + seconds
+    matrix = torch.randn(32, 32)
+    while time.monotonic() < deadline:
+        steps, in_steps, began = steps + 1, in_steps + step(), time.thread_time()
+        for _ in range(8):
+            torch.mm(matrix, matrix).relu_().sum()
+        in_yardstick += time.thread_time() - began
+    return {"steps": steps, "step_seconds": in_steps, "yardstick_seconds": in_yardstick}
+
+
+def against_itself(step, seconds):
+    """For costs too small for that: the yardstick is the same step, with our patches taken off."""
+    from torchvitals import TorchInstrumentor
+    from torchvitals.hooks.thread import link, local
+
+    per_step = ("__call__", "backward", "step", "__next__")
+    patches = [patch for hook in TorchInstrumentor()._hooks for patch in hook._undo if patch[1] in per_step]
+
+    def timed(on):
+        for owner, name, original, ours in patches:
+            setattr(owner, name, ours if on else original if callable(original) else ours.__wrapped__)
+        due = link.ledger.due
+        return step(), link.ledger.due != due or local.detail is not None
+
+    usual, probed, bare, deadline = [], [], [], time.monotonic() + seconds
+    in_steps = 0.0
+    while time.monotonic() < deadline:
+        (without, _), (with_us, was_probed) = timed(False), timed(True)
+        (probed if was_probed else usual).append(with_us - without)
+        bare.append(without)
+        in_steps += without + with_us
+    # Probes and detail steps come at a rate in time, so all the steps share their cost.
+    typical, steps = statistics.median(usual or probed), 2 * len(bare)
+    added = typical + sum(extra - typical for extra in probed) / steps
+    return {"steps": steps, "step_seconds": in_steps, "added": added, "bare_step": statistics.mean(bare)}
+
+
 def main():
     torch.manual_seed(0)
     torch.set_num_threads(1)
     device = "cuda" if options["work"] == "mlp_gpu" else "cpu"
-    model, inputs, batch_size, (side, products) = build(options["work"])
+    model, inputs, batch_size = build(options["work"])
     optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=1e-5)
     loader = DataLoader(TensorDataset(inputs, torch.randint(2, (len(inputs),))), batch_size)
-    marker, matrix = attach(options["tool"], model), torch.randn(side, side)
+    marker = attach(options["tool"], model)
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
 
-    def train(seconds):
-        """Steps, and this thread's CPU seconds in them and in the yardstick, which no tool patches."""
-        steps, in_steps, in_yardstick, deadline = 0, 0.0, 0.0, time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            began = time.thread_time()
-            x, y = next(batches)
-            with marker():
-                optimizer.zero_grad()
-                nn.functional.cross_entropy(model(x.to(device)), y.to(device)).backward()
-                optimizer.step()
-            between = time.thread_time()
-            for _ in range(products):
-                torch.mm(matrix, matrix).relu_().sum()
-            steps, in_steps, in_yardstick = (
-                steps + 1,
-                in_steps + between - began,
-                in_yardstick + time.thread_time() - between,
-            )
-        return {"steps": steps, "step_seconds": in_steps, "yardstick_seconds": in_yardstick}
+    def step():
+        """This thread's CPU seconds in one step."""
+        began = time.thread_time()
+        x, y = next(batches)
+        with marker():
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(x.to(device)), y.to(device)).backward()
+            optimizer.step()
+        return time.thread_time() - began
 
+    train = against_itself if options["tool"] == "alternate" else against_products
     # On a GPU, backward would run on the engine's own thread, and pass for a tool's background work.
     with torch.autograd.set_multithreading_enabled(False):
-        train(0.01)
+        step()
         gc.collect()  # the one that importing torch has made due, which would fall in some runs and not in others
-        train(options["warm_up"])
+        train(step, options["warm_up"])
         result["process_seconds"] = -time.process_time()
-        result.update(train(options["seconds"]))
+        result.update(train(step, options["seconds"]))
     result["exit_seconds"] = -time.process_time()
 
 

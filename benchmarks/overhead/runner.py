@@ -18,6 +18,7 @@ from tests.support.launch import BIN, ROOT, environment, finish
 
 JOB = Path(__file__).with_name("job.py")
 PEERS = ROOT / "build" / "peers"
+EXPORTERS = ("otlp", "alternate", "torchtel")
 PEER_REQUIREMENTS = ("torchtel==0.0.3", "traceml-ai==0.5.0")
 
 
@@ -55,16 +56,19 @@ def sink():
 
 
 def run_pair(tool, work, warm_up, seconds, swap):
-    """Run the job bare and under `tool` at the same time, so that both meet the same noise."""
+    """Run the job bare and under `tool` at the same time, so that both meet the same noise.
+
+    With "alternate" both jobs are ours, and each is its own baseline.
+    """
     cores = sorted(os.sched_getaffinity(0))[:2]
     cores = cores[::-1] if swap else cores
     with tempfile.TemporaryDirectory() as scratch, sink() as endpoint:
         jobs = []
-        for name, core in (("bare", cores[0]), (tool, cores[-1])):
-            folder = Path(scratch, name)
+        for name, core in ((tool if tool == "alternate" else "bare", cores[0]), (tool, cores[-1])):
+            folder = Path(scratch, str(len(jobs)))
             folder.mkdir()
             env = {"PYTHONDONTWRITEBYTECODE": None, **(emulated() if work == "mlp_gpu" else {})}
-            env |= endpoint.env if name in ("otlp", "torchtel") else {}
+            env |= endpoint.env if name in EXPORTERS else {}
             options = json.dumps({"work": work, "tool": name, "warm_up": warm_up, "seconds": seconds})
             process = subprocess.Popen(
                 ["taskset", "--cpu-list", str(core), *_command(name, options)],
@@ -78,7 +82,7 @@ def run_pair(tool, work, warm_up, seconds, swap):
             jobs.append((process, folder))
         for process, folder in reversed(jobs):
             finish(process, folder)
-        assert endpoint.requests or tool not in ("otlp", "torchtel"), f"{tool} exported nothing"
+        assert endpoint.requests or tool not in EXPORTERS, f"{tool} exported nothing"
         return [json.loads((folder / "result.json").read_text()) for _, folder in jobs]
 
 
@@ -86,7 +90,7 @@ def _command(tool, options):
     if tool == "traceml":
         ports = [f"--master-port={_free_port()}", f"--aggregator-port={_free_port()}"]
         return [PEERS / "bin" / "traceml", "run", JOB, "--master-addr=127.0.0.1", *ports, "--args", options]
-    launcher = [BIN / "opentelemetry-instrument"] if tool in ("otlp", "folder") else []
+    launcher = [BIN / "opentelemetry-instrument"] if tool in ("otlp", "alternate", "folder") else []
     return [*launcher, PEERS / "bin" / "python" if tool == "torchtel" else sys.executable, JOB, options]
 
 

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from torchvitals.distro.sinks import Sinks
 
 METRIC_SECONDS = 15.0
-BATCH_SECONDS = 3.0  # with the session's tick, this bounds what SIGKILL can lose
+BATCH_SECONDS = 5.0
+FOLDER_BATCH_SECONDS = 3.0  # with the session's tick, this bounds what SIGKILL can lose
 BUSY_QUEUE = 1024
 EXIT_SECONDS = 2.0
 AFTER_RUN_SECONDS = 0.3  # for what others record once the end of the run has used up the time
@@ -53,7 +54,7 @@ class Pipeline:
             else destinations.from_environment(self._complaints.append)
         )
         self._metric_seconds = self._milliseconds("OTEL_METRIC_EXPORT_INTERVAL", METRIC_SECONDS)
-        self._batch_seconds = min(BATCH_SECONDS, self._milliseconds("OTEL_BSP_SCHEDULE_DELAY", BATCH_SECONDS))
+        self._batch_seconds = self._milliseconds("OTEL_BSP_SCHEDULE_DELAY", BATCH_SECONDS)
         self.home = Path()
         with contextlib.suppress(OSError):  # made absolute now, before the script can change directory
             self.home = Path.cwd()
@@ -115,6 +116,8 @@ class Pipeline:
         root = self.home / os.path.expanduser(options.run_dir or settings.DEFAULT_RUN_DIR)
         self.load().open_run(root, who.folder_name, self._attributes, start, copy)
         self._metrics_due = 0.0
+        if copy:
+            self._batch_seconds, self._batch_due = min(self._batch_seconds, FOLDER_BATCH_SECONDS), 0.0
         for complaint in self._complaints:
             say_once(complaint)
         return who

@@ -102,9 +102,7 @@ class StepFinder(PhaseClock):
     def _end_startup(self, now: float) -> None:
         self.resting = OTHER
         if self.ledger.lead is self:
-            startup = Call(STARTUP, "", self.ledger.start)
-            startup.end = now
-            self.ledger.between.append(startup)
+            self.ledger.between.append(Call(STARTUP, "", self.ledger.start, now))
         if self.current is None:
             self.seconds[STARTUP] += now - self.since
             self.since, self.phase = now, OTHER
@@ -163,12 +161,8 @@ class StepFinder(PhaseClock):
         ends = [batch.first_call for batch in batches[1:]] + [len(self.calls)]
         for batch, end in zip(batches, ends, strict=True):
             if "eval" not in self._marked_modes:
-                number = self.ledger.next_number("eval")
-                step = Step("eval", number, batch.start, batch.end, self.calls[batch.first_call : end])
-                step.samples = batch.samples
-                if batch is batches[-1] and not self._backed:
-                    self._end_probes(step, batch.end)
-                self.ledger.count(step, batch.tokens, self.notable)
+                calls, last = self.calls[batch.first_call : end], batch is batches[-1] and not self._backed
+                self._book("eval", batch.start, batch.end, calls, batch.samples, batch.tokens, None, last)
         del self.calls[batches[0].first_call :]
 
     def _close(self, mode: str, end: float, failure: Failure | None = None) -> None:
@@ -176,10 +170,8 @@ class StepFinder(PhaseClock):
             self._discard()
             return
         ledger, seconds = self.ledger, self.seconds
-        step = Step(mode, ledger.next_number(mode), self.start, end, self.calls)
-        step.failure = failure
         sure = (self._batches or self.fed) and not (self._guessed and len(self.updated) > 1)
-        step.samples = self._samples if sure else None
+        samples = self._samples if sure else None
         useful = seconds[FORWARD] + seconds[BACKWARD] + seconds[OPTIMIZER]
         if mode == "train" and failure is None:
             if ledger.lead is self:
@@ -189,10 +181,45 @@ class StepFinder(PhaseClock):
             usual, steps = self._usual_optimizers
             self._usual_optimizers = (usual, steps + 1) if usual == len(self.updated) else (len(self.updated), 1)
         self._useful_mark = useful
-        if self.following:
-            self._end_probes(step, end)
-        ledger.count(step, self._tokens, self.notable)
+        self._book(mode, self.start, end, self.calls, samples, self._tokens, failure, bool(self.following))
         self._clear()
+
+    def _book(
+        self,
+        mode: str,
+        start: float,
+        end: float,
+        calls: list[Call],
+        samples: int | None,
+        tokens: int,
+        failure: Failure | None,
+        ends_probes: bool,
+    ) -> None:
+        """Count a step, and queue it if it is worth spans. Most are not, and for those no `Step` is made."""
+        ledger, step = self.ledger, None
+        totals = ledger.totals[mode]
+        number = totals.first_number + totals.steps
+        if ends_probes:
+            self._end_probes(step := Step(mode, number, start, end, calls, samples, failure), end)
+        if failure is not None:
+            reason: str | None = "failed"
+        else:
+            totals.steps += 1
+            totals.tokens += tokens
+            totals.durations.append(end - start)
+            totals.samples = None if samples is None or totals.samples is None else totals.samples + samples
+            ledger.last_step_end = end
+            if step is not None and step.perturbed:
+                reason = "detail"
+            else:
+                reason = totals.sampler.judge(number, end - start, len(calls) + 1, end, self.notable)
+        if ledger.keep_next and mode == "train":
+            ledger.keep_next = False
+            reason = reason if reason in ("failed", "slow") else "event"
+        if reason:
+            step = step or Step(mode, number, start, end, calls, samples, failure)
+            step.kept = reason
+            ledger.kept.append(step)
 
     def _discard(self) -> None:
         self._end_probes(None, self.clock())

@@ -26,7 +26,8 @@ MAX_DURATIONS = 200_000
 class Totals:
     """The exact totals of one mode."""
 
-    def __init__(self, keep_all: bool) -> None:
+    def __init__(self, first_number: int, keep_all: bool) -> None:
+        self.first_number = first_number
         self.steps = 0
         self.samples: int | None = 0  # None from the first step whose size is unsure
         self.tokens = 0
@@ -45,8 +46,7 @@ class Ledger:
     ) -> None:
         self.start = start
         self.clock = clock
-        self.step_offset = step_offset
-        self.totals = {mode: Totals(keep_all) for mode in MODES}
+        self.totals = {mode: Totals(1 + step_offset * (mode == "train"), keep_all) for mode in MODES}
         self.useful_seconds = 0.0
         self.checkpoints = 0
         self.parameters = 0
@@ -69,7 +69,7 @@ class Ledger:
         self._offsets = [0.0] * len(PHASES)
 
     def next_number(self, mode: str) -> int:
-        return self.totals[mode].steps + 1 + (self.step_offset if mode == "train" else 0)
+        return self.totals[mode].first_number + self.totals[mode].steps
 
     def phase_seconds(self, now: float) -> list[float]:
         lead, offsets = self.lead, self._offsets
@@ -92,26 +92,3 @@ class Ledger:
 
     def refresh_due(self) -> None:
         self.due = min((probe.due for probe in self.probes if probe.name not in failures), default=math.inf)
-
-    def count(self, step: Step, tokens: int, notable: bool) -> None:
-        """Add a closed step to the totals, and queue it if it is worth spans."""
-        if step.failure is not None:
-            reason: str | None = "failed"
-        else:
-            totals, seconds = self.totals[step.mode], step.end - step.start
-            totals.steps += 1
-            totals.tokens += tokens
-            totals.durations.append(seconds)
-            if totals.samples is not None:
-                totals.samples = None if step.samples is None else totals.samples + step.samples
-            self.last_step_end = step.end
-            if step.perturbed:
-                reason = "detail"
-            else:
-                reason = totals.sampler.judge(step.number, seconds, len(step.calls) + 1, step.end, notable)
-        if self.keep_next and step.mode == "train":
-            self.keep_next = False
-            reason = reason if reason in ("failed", "slow") else "event"
-        if reason:
-            step.kept = reason
-            self.kept.append(step)

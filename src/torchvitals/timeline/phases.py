@@ -10,6 +10,8 @@ from torchvitals.timeline.steps import GC, OTHER, STARTUP, Call, StepProbe
 
 MAX_CALLS = 256  # recorded in one step; the time of the rest still counts
 
+_new = object.__new__
+
 
 class PhaseClock:
     """Calls nest, and each instant goes to the innermost. So the phases add up to the wall clock."""
@@ -41,7 +43,10 @@ class PhaseClock:
         self.seconds[old] += now - self.since
         self.since = self.active_at = now
         self.phase = phase
-        call = self.current = Call(phase, label, now, info, self.current)
+        call = _new(Call)  # filled in here, because calling `__init__` from C costs more than all the rest
+        call.phase, call.label, call.info, call.outer, call.failure = phase, label, info, self.current, None
+        call.start = call.end = now
+        self.current = call
         if len(self.calls) < MAX_CALLS:
             self.calls.append(call)
         if self.following:

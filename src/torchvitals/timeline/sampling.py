@@ -8,7 +8,7 @@ LOOK_AHEAD = 64
 # What building and encoding one span costs, and the share of the job's time that each kind of kept step may take.
 # The cost is a constant, not a measurement, so that ranks with the same step time come to the same rate.
 SPAN_SECONDS = 0.000_25
-ROUTINE_SHARE = 0.000_5
+ROUTINE_SHARE = 0.000_25
 SLOW_SHARE = 0.000_3
 SLOW_BURST_SECONDS = 0.05
 

@@ -19,13 +19,13 @@ class Call:
 
     __slots__ = ("end", "failure", "info", "label", "outer", "phase", "start")
 
-    def __init__(self, phase: int, label: str, start: float, info: Any = None, outer: "Call | None" = None) -> None:
+    def __init__(self, phase: int, label: str, start: float, end: float) -> None:
         self.phase = phase
-        self.outer = outer  # the call that this one runs inside
+        self.outer: Call | None = None  # the call that this one runs inside
         self.label = label  # a class or function name; may be empty
         self.start = start
-        self.end = start
-        self.info = info  # data: batch size; forward: input shapes; optimizer: (learning rate, skipped)
+        self.end = end
+        self.info: Any = None  # data: batch size; forward: input shapes; optimizer: (learning rate, skipped)
         self.failure: Failure | None = None
 
 
@@ -46,15 +46,24 @@ class Step:
         "start",
     )
 
-    def __init__(self, mode: str, number: int, start: float, end: float, calls: list[Call]) -> None:
+    def __init__(
+        self,
+        mode: str,
+        number: int,
+        start: float,
+        end: float,
+        calls: list[Call],
+        samples: int | None = None,
+        failure: Failure | None = None,
+    ) -> None:
         self.mode = mode
         self.number = number
         self.start = start
         self.end = end
         self.calls = calls  # in order of starting; they nest by interval
-        self.failure: Failure | None = None
+        self.failure = failure
         self.device_seconds: list[float] | None = None  # by phase; a probe fills it in once the device is done
-        self.samples: int | None = None
+        self.samples = samples
         self.kept = ""  # why the step gets spans
         self.perturbed = False  # set by a probe that slowed the step down: it is kept, and never counts as slow
         self.spans: list[Any] = []  # `records.Span` trees that a probe adds, each placed under the call that holds it

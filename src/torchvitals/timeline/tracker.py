@@ -105,8 +105,7 @@ class Tracker(StepFinder):
             return
         self.book_gc(start, end)
         if end - start >= 0.001:
-            call = Call(GC, "", start)
-            call.end = end
+            call = Call(GC, "", start, end)
             if self.start is None:
                 self._keep_lone(call)
             elif len(self.calls) < MAX_CALLS:
