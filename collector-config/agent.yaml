@@ -30,6 +30,9 @@ exporters:
 extensions:
   bearertokenauth:
     filename: ${env:TOKEN_FILE}
+    # Otherwise the token is read in the background, and what is sent meanwhile gets a 401 and is dropped.
+    wait_for_token_file: true
+    retry_on_failure: {enabled: true, interval: 1s, max_retries: 5}
   file_storage:
     directory: ${env:QUEUE_DIR}
     create_directory: true

@@ -36,7 +36,7 @@ def added_seconds(bare, tool):
 
 
 def added_in_one_process(job):
-    return job["added"], (job["process_seconds"] - job["step_seconds"]) / job["steps"], job["bare_step"]
+    return job["added"], (job["process_seconds"] - job["thread_seconds"]) / job["steps"], job["bare_step"]
 
 
 def measure(tool, work, rounds, warm_up, seconds):
@@ -93,7 +93,8 @@ def child_start():
             return time.perf_counter() - began
 
         mean, spread = interval([seconds(ours) - seconds(bare) for _ in range(20)])
-    print(f"child start added {mean:.3f} +- {spread:.3f} s, from start to exit, the launcher's own loader included")
+        loader = statistics.mean(seconds(ours | {"OTEL_SDK_DISABLED": "true"}) - seconds(bare) for _ in range(10))
+    print(f"child start added {mean:.3f} +- {spread:.3f} s, of which the launcher's own loader takes {loader:.3f} s")
     return mean
 
 

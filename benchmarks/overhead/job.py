@@ -96,16 +96,20 @@ def against_itself(step, seconds):
         return step(), link.ledger.due != due or local.detail is not None
 
     usual, probed, bare, deadline = [], [], [], time.monotonic() + seconds
-    in_steps = 0.0
+    began = time.thread_time()
     while time.monotonic() < deadline:
         (without, _), (with_us, was_probed) = timed(False), timed(True)
         (probed if was_probed else usual).append(with_us - without)
         bare.append(without)
-        in_steps += without + with_us
     # Probes and detail steps come at a rate in time, so all the steps share their cost.
     typical, steps = statistics.median(usual or probed), 2 * len(bare)
     added = typical + sum(extra - typical for extra in probed) / steps
-    return {"steps": steps, "step_seconds": in_steps, "added": added, "bare_step": statistics.mean(bare)}
+    return {
+        "steps": steps,
+        "thread_seconds": time.thread_time() - began,
+        "added": added,
+        "bare_step": statistics.mean(bare),
+    }
 
 
 def main():

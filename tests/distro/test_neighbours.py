@@ -49,7 +49,7 @@ JOB = """
 
     state = random.getstate()
     storage.fetch()
-    for _ in torch.utils.data.DataLoader(range(3), num_workers=1, collate_fn=fetch):
+    for _ in torch.utils.data.DataLoader(range(3), num_workers=1, collate_fn=fetch, multiprocessing_context="fork"):
         train(1)
     assert random.getstate() == state
 """

@@ -54,7 +54,8 @@ class Job:
 
     def finish(self, status=0, faults=False):
         wait_for(lambda: self.status is not None)
-        result = Result(self.status, self.output(), self.output("stderr"), self.folder)
+        stderr = self.output("stderr").partition("nanobind: leaked")[0]  # Triton, about what the server has frozen
+        result = Result(self.status, self.output(), stderr, self.folder)
         assert status is None or result.status == status, f"exit status {result.status}\n{result.stderr[-6000:]}"
         assert faults or "the job is not affected" not in result.stderr, result.stderr[-6000:]
         return result
@@ -139,6 +140,9 @@ def _become(folder, streams, argv, env, instrument):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     sys.argv[:] = argv
     sys.path[:0] = [str(Path(argv[0]).parent), *filter(None, env.get("PYTHONPATH", "").split(os.pathsep))]
+    # OpenTelemetry 1.42 remembers the entry points that it found in the server, before the path changed.
+    for cached in vars(sys.modules["opentelemetry.util._importlib_metadata"]).values():
+        getattr(cached, "cache_clear", bool)()
     if instrument:
         sys.modules["opentelemetry.instrumentation.auto_instrumentation"].initialize(swallow_exceptions=False)
     runpy.run_path(argv[0], run_name="__main__")
