@@ -114,7 +114,8 @@ def encoder_fast_path():
 def profiler():
     model = Net()
     profiled(lambda: train(model), with_stack=True).export_chrome_trace("trace.out")
-    events = [event["name"] for event in json.loads(Path("trace.out").read_text(errors="replace"), strict=False)["traceEvents"]]
+    recorded = json.loads(Path("trace.out").read_text(errors="replace"), strict=False)
+    events = [event["name"] for event in recorded["traceEvents"]]
     return dict(Counter(name for name in events if name.startswith(("aten::", "nn.Module", "Optimizer", "enumerate"))))
 
 
