@@ -67,6 +67,6 @@ def _with_base64_ids(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {
-        key: base64.b64encode(bytes.fromhex(item)).decode() if key in _IDS else _with_base64_ids(item)
+        key: base64.urlsafe_b64encode(bytes.fromhex(item)).decode() if key in _IDS else _with_base64_ids(item)
         for key, item in value.items()
     }

@@ -1,7 +1,7 @@
 """Choose the steps that get spans. The choice needs no random generator, so ranks agree without talking."""
 
 FIRST_STEPS = 10
-EARLY_STEPS = 6  # about this many more are kept each time the run grows by a factor of e, so a short run has a sample
+EARLY_STEPS = 12  # about this many more are kept each time the run grows e-fold: enough to see a moving straggler
 ROUTINE_RANKS = 8
 LOOK_AHEAD = 64
 
