@@ -1,6 +1,7 @@
 """Time `torch.autograd.backward`, which `Tensor.backward` calls, and the wait for other ranks at its end."""
 
 import sys
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ import torch
 from torchvitals.guard import attempt
 from torchvitals.hooks import dynamo, models, thread
 from torchvitals.hooks.module import DETAIL, graph_task_id
-from torchvitals.hooks.patch import Hook, Token, end_in_error
+from torchvitals.hooks.patch import Function, Hook, Token, end_in_error
 from torchvitals.hooks.thread import local
+from torchvitals.timeline.lane import Turn
 from torchvitals.timeline.steps import BACKWARD, COMMUNICATION, DATA
 from torchvitals.timeline.tracker import Tracker
 
@@ -17,7 +19,31 @@ GRADIENT_WAIT = "timing the wait for gradients"
 
 
 def install(hook: Hook) -> None:
-    hook.wrap(torch.autograd, "backward", _begin, _end)
+    hook.wrap(torch.autograd, "backward", _begin, _end, _in_lane)
+
+
+def _in_lane(hook: Hook, original: Function, timed: Function) -> Function:
+    is_compiling, end_off_lane = torch.compiler.is_dynamo_compiling, dynamo.opaque(Hook.end_off_lane)
+
+    def backward(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not hook.on:
+            return original(*args, **kwargs)
+        tracker = local.tracker
+        if tracker is None or (lane := tracker.lane) is None or lane.turns[len(lane.stamps)].phase != BACKWARD:
+            return timed(*args, **kwargs)
+        try:
+            lane.stamps.append(perf_counter())
+            result = original(*args, **kwargs)
+            if tracker.lane is lane:
+                lane.stamps.append(perf_counter())
+                return result
+        except BaseException as error:
+            end_off_lane(hook, _end, tracker, (None, None), None, error)
+            raise
+        end_off_lane(hook, _end, tracker, (None, None), result, None)
+        return result
+
+    return backward
 
 
 def _begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
@@ -33,6 +59,8 @@ def _begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
             attempt(DETAIL, detail.before_backward, tensors)
         if models.seen.data_parallel:
             handle = attempt(GRADIENT_WAIT, _time_gradient_wait, tracker, tensors)
+    elif tracker.listening:
+        call.turn = Turn(call)
     return (tracker, call, detail, handle)
 
 

@@ -2,15 +2,17 @@
 
 from collections import UserDict
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
 import torch
 from torch.utils.data import dataloader
 
-from torchvitals.hooks import census, thread
-from torchvitals.hooks.patch import Hook, Token, end_in_error
+from torchvitals.hooks import census, dynamo, thread
+from torchvitals.hooks.patch import Function, Hook, Token, end_in_error
 from torchvitals.hooks.thread import local
 from torchvitals.timeline.boundaries import Feed
+from torchvitals.timeline.lane import Lane, Turn
 from torchvitals.timeline.steps import DATA
 
 _Tensor = torch.Tensor
@@ -25,7 +27,7 @@ class _Pass:
 
 def install(hook: Hook) -> None:
     hook.wrap(dataloader.DataLoader, "__iter__", _begin_epoch, _end_epoch)
-    hook.wrap(dataloader._BaseDataLoaderIter, "__next__", _begin_fetch, _end_fetch)
+    hook.wrap(dataloader._BaseDataLoaderIter, "__next__", _begin_fetch, _end_fetch, _in_lane)
 
 
 def workers() -> dict[int, int]:
@@ -57,12 +59,54 @@ def _start_pass(iterator: Any) -> _Pass:
     return state
 
 
+def _in_lane(hook: Hook, original: Function, timed: Function) -> Function:
+    is_compiling, end_off_lane = torch.compiler.is_dynamo_compiling, dynamo.opaque(Hook.end_off_lane)
+    next_lap, measure, fault = dynamo.opaque(Lane.next_lap), dynamo.opaque(_measure), dynamo.opaque(Hook.fault)
+
+    def fetch(self: Any) -> Any:
+        if is_compiling() or not hook.on:
+            return original(self)
+        tracker, expected = local.tracker, False
+        if tracker is None or (lane := tracker.lane) is None:
+            return timed(self)
+        turn = lane.turns[len(lane.stamps)]
+        try:
+            expected = turn.subject() is self and (not turn.opens or next_lap(lane))
+        except BaseException as error:
+            fault(hook, error)
+        if not expected:
+            return timed(self)
+        inside = local.inside
+        try:
+            local.inside = True
+            lane.stamps.append(perf_counter())
+            batch = original(self)
+            local.inside = inside
+        except BaseException as error:
+            local.inside = inside
+            end_off_lane(hook, _end_fetch, tracker, (turn.facts, inside), None, error)
+            raise
+        try:
+            if measure(batch, turn.facts) == turn.inputs and tracker.lane is lane:
+                lane.stamps.append(perf_counter())
+                return batch
+        except BaseException as error:
+            fault(hook, error)
+        end_off_lane(hook, _end_fetch, tracker, (turn.facts, inside), batch, None)
+        return batch
+
+    return fetch
+
+
 def _begin_fetch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
     tracker = thread.tracker()
     if tracker is None or tracker.phase == DATA:  # a dataset that reads from another loader
         return None
     state = census.iterators.facts.get(id(args[0])) or _start_pass(args[0])
-    token = (tracker, tracker.begin_fetch(), state, local.inside)
+    call = tracker.begin_fetch()
+    if tracker.listening:
+        call.turn = Turn(call, args[0], state)
+    token = (tracker, call, state, local.inside)
     local.inside = True  # transforms are modules too
     return token
 
@@ -70,12 +114,10 @@ def _begin_fetch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:
 def _end_fetch(token: Token, batch: Any, error: BaseException | None) -> None:
     tracker, call, state, local.inside = token
     if error is None:
-        first = batch[0] if type(batch) is list and batch else None
-        if type(first) is _Tensor and not first.is_nested and (shape := first.shape) and shape[0] == state.batch_size:
-            samples, tokens = state.batch_size, 0  # by far the commonest
-        else:
-            samples, tokens = _measure(batch, state)
-        tracker.end_fetch(call, state.feed, samples, tokens)
+        size = _measure(batch, state)
+        tracker.end_fetch(call, state.feed, *size)
+        if call.turn is not None:
+            call.turn.inputs = size
     elif isinstance(error, StopIteration):
         tracker.end_epoch(call, state.feed)
     else:
@@ -84,6 +126,9 @@ def _end_fetch(token: Token, batch: Any, error: BaseException | None) -> None:
 
 def _measure(batch: Any, state: _Pass) -> tuple[int | None, int]:
     """A batch's samples, None if unsure, and its tokens."""
+    first = batch[0] if type(batch) is list and batch else None
+    if type(first) is _Tensor and not first.is_nested and (shape := first.shape) and shape[0] == state.batch_size:
+        return state.batch_size, 0  # by far the commonest
     tokens = 0
     if type(batch) is not list:
         if isinstance(batch, UserDict):  # as tokenizers return

@@ -7,6 +7,7 @@ shift warnings' stack levels; module hooks would break export, scripting, pickle
 import functools
 import sys
 from collections.abc import Callable, Iterator
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from torchvitals.hooks import census, dynamo, models, thread
 from torchvitals.hooks.patch import Hook, Token, end_in_error
 from torchvitals.hooks.thread import local
 from torchvitals.timeline.boundaries import Shapes
+from torchvitals.timeline.lane import Turn
 from torchvitals.timeline.steps import BACKWARD, DATA
 from torchvitals.timeline.tracker import Tracker
 
@@ -25,7 +27,7 @@ MAX_SPANS_PER_REQUEST = 32
 DETAIL = "detail steps"
 
 _Tensor = torch.Tensor
-_is_tracing: Callable[[], bool] = getattr(torch._C, "_is_tracing", bool)
+_tracing_state: Callable[[], object] = getattr(torch._C, "_get_tracing_state", bool)
 _is_grad_enabled = torch.is_grad_enabled
 graph_task_id: Callable[[], int] = getattr(torch._C, "_current_graph_task_id", lambda: -1)
 
@@ -104,20 +106,34 @@ def _begin(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token 
     model = census.models.facts.get(id(module), _PASS)
     if model is _PASS:
         model = None if models.is_passing(module) else census.models.add(module, models.describe(module))
-    tracker = thread.tracker() if model is not None and graph_task_id() == -1 else None
-    if tracker is None or tracker.phase in (DATA, BACKWARD):  # a loss, a transform, or a checkpoint's recomputation
+    if model is None:  # a loss or a transform
         local.inside = True
         return _PASS
     shapes: Shapes
     tokens = 0
-    if _is_tracing():
+    if _tracing_state():
         shapes = ()
     elif len(args) == 1 and not kwargs and type(only := args[0]) is _Tensor and not only.is_nested:
         shapes = (only.shape,)
     else:
         shapes = _shapes((*args, *kwargs.values()))
         tokens = ids.numel() if type(ids := kwargs.get("input_ids")) is _Tensor else 0
-    call = tracker.begin_forward(model.label, shapes, model.batch_first, tokens, module.training and _is_grad_enabled())
+    inputs = (shapes, model.batch_first, tokens, module.training and _is_grad_enabled())
+    tracker = local.tracker
+    if tracker is not None and (lane := tracker.lane) is not None:
+        turn = lane.turns[len(lane.stamps)]
+        repeats = turn.facts is model and turn.inputs == inputs
+        if repeats and (lane.fed or not get_current_span().is_recording()) and (not turn.opens or lane.next_lap()):
+            local.inside = True
+            lane.stamps.append(perf_counter())
+            return (tracker, None, model, None, None)
+    tracker = thread.tracker() if graph_task_id() == -1 else None
+    if tracker is None or tracker.phase in (DATA, BACKWARD):  # a transform, or a checkpoint's recomputation
+        local.inside = True
+        return _PASS
+    call = tracker.begin_forward(model.label, *inputs)
+    if tracker.listening and model.sizes is not None:
+        call.turn = Turn(call, None, model, inputs)
     request = None if tracker.fed and tracker.trained else _request(tracker)
     local.in_forward = local.inside = True
     return (tracker, call, model, request, None if local.detail is None else _enter_detail(module, args, kwargs))
@@ -138,11 +154,17 @@ def _end(module: Any, token: Token, error: BaseException | None) -> None:
         attempt(DETAIL, detail.leave, module)
     if tracker is None:
         return
+    if call is None:  # it began in the fast lane
+        if error is None and (lane := tracker.lane) is not None:
+            lane.stamps.append(perf_counter())
+            return
+        if (call := tracker.resume()) is None:
+            return
     local.in_forward = False
     if error is None:
         tracker.leave(call)
         # After its first forward, by when lazy modules have their shapes. A tracer would record our reading them.
-        if model.sizes is None and not _is_tracing():
+        if model.sizes is None and not _tracing_state():
             tracker.ledger.parameters = models.count_parameters(module, model) or tracker.ledger.parameters
     else:
         end_in_error(tracker, call, error, fails_step=request is None or tracker.trained or tracker.fed)

@@ -6,16 +6,20 @@ and patching an instance trips the learning-rate scheduler's warning.
 
 import functools
 import gc
+from time import perf_counter
 from typing import Any
 
 import torch
 
 from torchvitals.guard import attempt
-from torchvitals.hooks import census, thread
-from torchvitals.hooks.patch import Hook, Token, end_in_error
+from torchvitals.hooks import census, dynamo, thread
+from torchvitals.hooks.patch import Function, Hook, Token, end_in_error
+from torchvitals.hooks.thread import local
+from torchvitals.timeline.lane import Turn
 from torchvitals.timeline.steps import OPTIMIZER, Call
 
 _MARK = "_torchvitals_hook"
+_NUMBERS = (float, int)
 
 
 def install(hook: Hook, late: bool) -> None:
@@ -41,13 +45,47 @@ def _adopt(hook: Hook, optimizer: Any) -> None:
     if id(optimizer) not in census.optimizers.facts:
         census.optimizers.add(optimizer, False)
     if getattr(kind.step, _MARK, None) is not hook:
-        hook.wrap(kind, "step", _begin, _end)
+        hook.wrap(kind, "step", _begin, _end, _in_lane)
         setattr(kind.step, _MARK, hook)
     # A scheduler that was made before us calls the class's old `step`, which it holds in a closure.
     scheduled = vars(optimizer).get("step")
     for cell in getattr(scheduled, "__closure__", None) or ():
         if cell.cell_contents is getattr(scheduled, "__wrapped__", None):
             cell.cell_contents = kind.step
+
+
+def _in_lane(hook: Hook, original: Function, timed: Function) -> Function:
+    is_compiling, end_off_lane = torch.compiler.is_dynamo_compiling, dynamo.opaque(Hook.end_off_lane)
+    fault = dynamo.opaque(Hook.fault)
+
+    def step(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not hook.on:
+            return original(*args, **kwargs)
+        tracker = local.tracker
+        if tracker is None or (lane := tracker.lane) is None or not args:
+            return timed(*args, **kwargs)
+        turn = lane.turns[len(lane.stamps)]
+        if turn.subject() is not args[0]:
+            return timed(*args, **kwargs)
+        try:
+            groups = getattr(args[0], "param_groups", None)
+            if (rate := groups[0].get("lr") if groups else None) is not turn.info[0]:
+                turn.info = (rate if isinstance(rate, _NUMBERS) else None, False)
+        except BaseException as error:
+            fault(hook, error)
+        try:
+            lane.stamps.append(perf_counter())
+            result = original(*args, **kwargs)
+            if tracker.lane is lane:
+                lane.stamps.append(perf_counter())
+                return result
+        except BaseException as error:
+            end_off_lane(hook, _end, tracker, (turn.facts,), None, error)
+            raise
+        end_off_lane(hook, _end, tracker, (turn.facts,), result, None)
+        return result
+
+    return step
 
 
 def _begin(args: tuple[Any, ...], kwargs: dict[str, Any], scaled: bool = False) -> Token | None:
@@ -67,8 +105,11 @@ def _begin(args: tuple[Any, ...], kwargs: dict[str, Any], scaled: bool = False) 
     tracker.live_optimizers = len(known)
     groups = getattr(optimizer, "param_groups", None)
     rate = groups[0].get("lr") if groups else None
-    info = (rate if isinstance(rate, (float, int)) else None, scaled)  # reading a tensor's value would synchronise
-    return (tracker, tracker.begin_optimizer(key, type(optimizer).__name__, info), key)
+    info = (rate if isinstance(rate, _NUMBERS) else None, scaled)  # reading a tensor's value would synchronise
+    call = tracker.begin_optimizer(key, type(optimizer).__name__, info)
+    if tracker.listening and key in known and not scaled:
+        call.turn = Turn(call, optimizer, key)
+    return (tracker, call, key)
 
 
 def _begin_scaled(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Token | None:

@@ -13,9 +13,11 @@ import wrapt
 from torchvitals.guard import attempt, switch_off
 from torchvitals.hooks import dynamo
 from torchvitals.hooks.thread import local
+from torchvitals.timeline.lane_tracker import LaneTracker
 from torchvitals.timeline.steps import Call, Failure
 from torchvitals.timeline.tracker import Tracker
 
+Function = Callable[..., Any]
 Token = tuple[Any, ...]
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], Token | None]
 End = Callable[[Any, Any, BaseException | None], None]
@@ -68,7 +70,7 @@ class Hook:
         self.on = False
         switch_off(self.name, error)
 
-    def timed(self, original: Callable[..., Any], begin: Begin, end: End) -> Callable[..., Any]:
+    def timed(self, original: Function, begin: Begin, end: End) -> Function:
         """Wrap `original`. If `begin(args, kwargs)` returns a token, `end(token, result, error)` follows the call."""
         is_compiling = sys.modules["torch"].compiler.is_dynamo_compiling
         begin, end, fault = dynamo.opaque(begin), dynamo.opaque(end), dynamo.opaque(Hook.fault)
@@ -100,8 +102,30 @@ class Hook:
 
         return dynamo.transparent(wrapper)
 
-    def wrap(self, owner: Any, name: str, begin: Begin, end: End = lambda token, result, error: None) -> None:
-        self.replace(owner, name, self.timed(getattr(owner, name), begin, end))
+    def wrap(
+        self,
+        owner: Any,
+        name: str,
+        begin: Begin,
+        end: End = lambda token, result, error: None,
+        in_lane: "Callable[[Hook, Function, Function], Function] | None" = None,
+    ) -> None:
+        """`in_lane(hook, original, timed)` makes a wrapper for the fast lane, which passes other calls to `timed`."""
+        original = getattr(owner, name)
+        wrapper = self.timed(original, begin, end)
+        if in_lane is not None:
+            wrapper = dynamo.transparent(functools.wraps(original)(in_lane(self, original, wrapper)))
+        self.replace(owner, name, wrapper)
+
+    def end_off_lane(
+        self, end: End, tracker: LaneTracker, rest: Token, result: object, error: BaseException | None
+    ) -> None:
+        """A call began in the fast lane, but it raised or did something new. Its token is `(tracker, call, *rest)`."""
+        try:
+            if (call := tracker.resume()) is not None:
+                end((tracker, call, *rest), result, error)
+        except BaseException as own_error:
+            self.fault(own_error)
 
 
 def describe(error: BaseException) -> Failure:

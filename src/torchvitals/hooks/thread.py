@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from torchvitals.timeline.lane_tracker import LaneTracker
 from torchvitals.timeline.ledger import Ledger
-from torchvitals.timeline.tracker import Tracker
 
 
 class _Local(threading.local):
@@ -17,7 +17,7 @@ class _Local(threading.local):
     hidden = False  # so does everything else
     in_forward = False
     before_compile = False  # `inside`, as it was when the compilation under way began
-    tracker: Tracker | None = None
+    tracker: LaneTracker | None = None
     detail: Any = None  # the recorder of a detail step
     request: tuple[int, int] = (0, 0)  # the span being served, and how many forwards it has been given
 
@@ -39,9 +39,12 @@ def connect(start: Callable[[], Ledger | None] | None) -> None:
     link.ledger, link.start = None, start
 
 
-def tracker() -> Tracker | None:
+def tracker() -> LaneTracker | None:
+    """This thread's tracker, out of the fast lane."""
     current = local.tracker
     if current is not None and current.ledger is link.ledger:
+        if current.lane is not None:
+            current.leave_lane()
         return current
     # A spawned child imports the script before it learns whether it is a loader worker.
     if local.hidden or link.start is None or getattr(_process(), "_inheriting", False):
@@ -53,7 +56,7 @@ def tracker() -> Tracker | None:
                 link.start = None
     if link.ledger is not None:
         local.detail = None
-        local.tracker = Tracker(link.ledger)
+        local.tracker = LaneTracker(link.ledger)
         return local.tracker
     return None
 

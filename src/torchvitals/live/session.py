@@ -112,11 +112,11 @@ class Session:
         now, step = time.perf_counter(), ledger.next_number("train")
         if lead is None:
             return Activity(step, "startup", "", now - self._young_since, 0, (), None, False)
-        call, typical = lead.current, ledger.totals["train"].sampler.typical_seconds or None
-        label, shapes = call.label if call else "", tuple(map(tuple, lead.shapes))
+        at, shapes = lead.position(), tuple(map(tuple, lead.shapes))
+        typical = ledger.totals["train"].sampler.typical_seconds or None
         step += lead.is_in_next_step
         return Activity(
-            step, names.PHASES[lead.phase], label, now - lead.active_at, lead.thread_id, shapes, typical, lead.training
+            step, names.PHASES[at.phase], at.label, now - at.active_at, lead.thread_id, shapes, typical, lead.training
         )
 
     def phase_seconds(self) -> Sequence[float]:

@@ -49,7 +49,8 @@ class TrainingMetrics:
         ledger, lead = self.ledger, self.ledger.lead
         steps = ledger.totals["train"].steps
         patience = 0.0 if state in ("finished", "failed") else _PENDING_SECONDS
-        pending = lead is not None and lead.awaits_close and now - lead.active_at >= patience
+        at = lead.position() if lead is not None else None
+        pending = at is not None and at.awaits_close and now - at.active_at >= patience
         self._train_steps = max(self._train_steps, steps + pending)
         for mode, totals in ledger.totals.items():
             attributes = {names.MODE: mode}

@@ -79,18 +79,13 @@ class StepFinder(PhaseClock):
         self.taken: tuple[int | None, int] | None = None
 
     @property
-    def awaits_close(self) -> bool:
-        """The open step has made its update, and will be counted."""
-        return bool(self.updated) and "train" not in self._marked_modes
-
-    @property
     def is_in_next_step(self) -> bool:
         """The open step is done, though not yet closed, and the work under way is the next one's."""
         return self._resumed is not None and not self.fed and self.live_optimizers <= len(self.updated)
 
     # Boundaries.
 
-    def _open(self) -> None:
+    def _open(self) -> float:
         now = self.start = self.clock()
         self._batch_at = (len(self.calls), now)
         ledger = self.ledger
@@ -98,6 +93,7 @@ class StepFinder(PhaseClock):
             self._end_startup(now)
         if now >= ledger.due and ledger.lead is self:
             self.following = ledger.offer(now)
+        return now
 
     def _end_startup(self, now: float) -> None:
         self.resting = OTHER
@@ -169,20 +165,27 @@ class StepFinder(PhaseClock):
         if (mode in self._marked_modes and not self.marked) or self.start is None:
             self._discard()
             return
-        ledger, seconds = self.ledger, self.seconds
-        sure = (self._batches or self.fed) and not (self._guessed and len(self.updated) > 1)
-        samples = self._samples if sure else None
-        useful = seconds[FORWARD] + seconds[BACKWARD] + seconds[OPTIMIZER]
-        if mode == "train" and failure is None:
-            if ledger.lead is self:
-                ledger.useful_seconds += useful - self._useful_mark
+        trained = mode == "train" and failure is None
+        if trained:
             if self.fed and self.feed is not None:
-                ledger.loader_workers = self.feed.workers
+                self.ledger.loader_workers = self.feed.workers
             usual, steps = self._usual_optimizers
             self._usual_optimizers = (usual, steps + 1) if usual == len(self.updated) else (len(self.updated), 1)
-        self._useful_mark = useful
-        self._book(mode, self.start, end, self.calls, samples, self._tokens, failure, bool(self.following))
+        self._book_useful_time(counts=trained)
+        self._book(mode, self.start, end, self.calls, self._step_samples(), self._tokens, failure, bool(self.following))
         self._clear()
+
+    def _step_samples(self) -> int | None:
+        sure = (self._batches or self.fed) and not (self._guessed and len(self.updated) > 1)
+        return self._samples if sure else None
+
+    def _book_useful_time(self, counts: bool) -> None:
+        """The compute since the last call is useful if it went into train steps."""
+        seconds = self.seconds
+        useful = seconds[FORWARD] + seconds[BACKWARD] + seconds[OPTIMIZER]
+        if counts and self.ledger.lead is self:
+            self.ledger.useful_seconds += useful - self._useful_mark
+        self._useful_mark = useful
 
     def _book(
         self,
@@ -226,7 +229,7 @@ class StepFinder(PhaseClock):
         for call in self.calls:
             if call.phase > OPTIMIZER and call.outer is None:
                 self._keep_lone(call)
-        self._useful_mark = self.seconds[FORWARD] + self.seconds[BACKWARD] + self.seconds[OPTIMIZER]
+        self._book_useful_time(counts=False)
         self._clear()
 
     def _keep_lone(self, call: Call) -> None:

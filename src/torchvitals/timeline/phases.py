@@ -44,8 +44,9 @@ class PhaseClock:
         self.since = self.active_at = now
         self.phase = phase
         call = _new(Call)  # filled in here, because calling `__init__` from C costs more than all the rest
-        call.phase, call.label, call.info, call.outer, call.failure = phase, label, info, self.current, None
+        call.phase, call.label, call.info, call.outer = phase, label, info, self.current
         call.start = call.end = now
+        call.failure = call.turn = None
         self.current = call
         if len(self.calls) < MAX_CALLS:
             self.calls.append(call)

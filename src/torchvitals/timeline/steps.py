@@ -1,7 +1,10 @@
 """What the training thread records. Times are `time.perf_counter()` seconds; phases index `names.PHASES`."""
 
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from torchvitals.timeline.lane import Turn
 
 DATA, FORWARD, BACKWARD, OPTIMIZER, COMMUNICATION, CHECKPOINT, COMPILE, GC, STARTUP, OTHER = range(10)
 
@@ -17,7 +20,7 @@ class Failure(NamedTuple):
 class Call:
     """One timed call into torch."""
 
-    __slots__ = ("end", "failure", "info", "label", "outer", "phase", "start")
+    __slots__ = ("end", "failure", "info", "label", "outer", "phase", "start", "turn")
 
     def __init__(self, phase: int, label: str, start: float, end: float) -> None:
         self.phase = phase
@@ -27,6 +30,7 @@ class Call:
         self.end = end
         self.info: Any = None  # data: batch size; forward: input shapes; optimizer: (learning rate, skipped)
         self.failure: Failure | None = None
+        self.turn: Turn | None = None  # how to know the call if it comes again
 
 
 class Step:

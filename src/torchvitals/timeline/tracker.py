@@ -1,5 +1,7 @@
 """What the hooks report about one thread, each passed on to the rules that find its steps."""
 
+from typing import NamedTuple
+
 from torchvitals.timeline.boundaries import Feed, Shapes, StepFinder
 from torchvitals.timeline.ledger import Ledger
 from torchvitals.timeline.phases import MAX_CALLS
@@ -15,6 +17,17 @@ from torchvitals.timeline.steps import (
     Failure,
 )
 
+LONG_PAUSE_SECONDS = 0.001  # a shorter garbage collection gets no span
+
+
+class Position(NamedTuple):
+    """Where a thread is."""
+
+    phase: int
+    label: str  # of the call under way
+    active_at: float  # when it last entered or left a call
+    awaits_close: bool  # the open step has made its update, and will be counted
+
 
 class Tracker(StepFinder):
     def __init__(self, ledger: Ledger) -> None:
@@ -24,6 +37,10 @@ class Tracker(StepFinder):
         self.shapes: Shapes = ()
         if ledger.lead is None:
             ledger.hand_lead_to(self)
+
+    def position(self) -> Position:
+        call, awaits_close = self.current, bool(self.updated) and "train" not in self._marked_modes
+        return Position(self.phase, call.label if call else "", self.active_at, awaits_close)
 
     def begin_epoch(self) -> Call:
         if self.current is None and not self.marked:
@@ -104,7 +121,7 @@ class Tracker(StepFinder):
         if (start := self.gc_since) is None:
             return
         self.book_gc(start, end)
-        if end - start >= 0.001:
+        if end - start >= LONG_PAUSE_SECONDS:
             call = Call(GC, "", start, end)
             if self.start is None:
                 self._keep_lone(call)
