@@ -9,6 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks import peers
 from benchmarks.findings import ours, peer, phases
 from benchmarks.findings.cases import FAULTY, HEALTHY
 
@@ -26,7 +27,7 @@ def main():
             return phases.main(root)
         cases = [c for c in FAULTY + HEALTHY if any(w in f"{c.name} {c.kind or 'healthy'}" for w in arguments.only)]
         if arguments.part == "traceml":
-            peer.install()
+            peers.install()
             score(peer.run, cases, root, arguments.jobs)
             return 0
         faulty, healthy = score(ours.run, cases, root, arguments.jobs)

@@ -5,16 +5,10 @@ without naming the fault is `near`: its manual lists checkpoints and CPU stalls 
 """
 
 import json
-import socket
 import subprocess
-import sysconfig
-import venv
-from pathlib import Path
 
-from tests.support.launch import ROOT, environment, finish
-
-REQUIREMENT = "traceml-ai==0.5.0"
-HOME = ROOT / "build" / "traceml"
+from benchmarks import peers
+from tests.support.launch import environment, finish
 
 _PRESSURE = {"HIGH_PRESSURE", "HIGH_GPU_MEMORY", "VERY_HIGH_GPU_MEMORY"}
 _PRESSURE |= {"HIGH_PROCESS_GPU_MEMORY", "VERY_HIGH_PROCESS_GPU_MEMORY"}
@@ -38,22 +32,11 @@ NEAR = {
 ABOUT_THE_MACHINE = {"HIGH_CPU", "HIGH_PROCESS_CPU", "HIGH_HOST_MEMORY"}
 
 
-def install():
-    """An environment of its own, which sees this one's torch."""
-    if (HOME / "bin" / "traceml").exists():
-        return
-    venv.create(HOME)
-    packages = Path(sysconfig.get_path("purelib", vars={"base": HOME}))
-    (packages / "outer.pth").write_text(sysconfig.get_path("purelib"))
-    subprocess.run([HOME / "bin" / "python", "-m", "pip", "install", "--quiet", REQUIREMENT], check=True)
-
-
 def run(case, folder):
     folder.mkdir(parents=True)
-    command = [HOME / "bin" / "traceml", "run", case.script, "--run-name=run", f"--nproc-per-node={case.ranks or 1}"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={_free_port()}", f"--aggregator-port={_free_port()}"]
+    argument = json.dumps(case.options | {"traceml": True})
     process = subprocess.Popen(
-        [*command, "--args", json.dumps(case.options | {"traceml": True})],
+        peers.traceml(case.script, argument, "--run-name=run", f"--nproc-per-node={case.ranks or 1}"),
         cwd=folder,
         env=environment(GLOO_SOCKET_IFNAME="lo", **case.environment(folder)),
         stdin=subprocess.DEVNULL,
@@ -82,9 +65,3 @@ def _score(case, path):
     if any(case.rank is None or case.rank in issue["ranks"] for issue in named):
         return "right", answer
     return ("near" if kinds & NEAR.get(case.kind, set()) else "wrong"), answer
-
-
-def _free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]

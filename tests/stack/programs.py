@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import socket
 import subprocess
 import threading
 import time
@@ -13,24 +12,12 @@ from pathlib import Path
 import urllib3
 
 from tests.support.launch import ROOT, environment, wait_for
+from tests.support.ports import free_port
 from tools.build import build
 
 CONFIG = ROOT / "collector-config"
 HTTP = urllib3.PoolManager(retries=False, timeout=120)
 TOKEN = "made-up-for-tests"
-_ports = iter(range(20000, 32000))
-
-
-def free_port():
-    """Below the range from which the kernel numbers outgoing connections, so it stays free while a program starts."""
-    for port in _ports:
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-            return port
-    raise RuntimeError("no free port")
 
 
 def get(url, **fields):
