@@ -8,6 +8,7 @@ from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM
 import pytest
 
 from tests.support.collector import Collector
+from tests.support.launch import ROOT, launch
 from torchvitals.runs.reader import kept_steps, read_run
 
 JOB = Path(__file__).parent / "jobs" / "signals.py"
@@ -54,6 +55,16 @@ def test_sigterm_kills_a_job_that_is_stuck_with_the_gil(warm, tmp_path, situatio
 
 def test_lightning_takes_sigterm_during_fit_and_afterwards_it_kills_again(warm, tmp_path):
     assert signalled(warm, tmp_path, "lightning_then_gil_held").finish(-SIGTERM).stdout == "stopped after 1\nready\n"
+
+
+def test_under_submitit_sigterm_flushes_and_the_job_goes_on(tmp_path):
+    def attempt(number):
+        result = launch(JOB.with_name("submitted.py"), tmp_path / str(number), env={"PYTHONPATH": ROOT})
+        assert "Bypassing signal SIGTERM" in result.printed["log"]
+        assert last(result) == (10, "finished")
+        return result.printed["steps_after_sigterm"] >= 4
+
+    eventually(attempt)
 
 
 def test_a_job_that_kills_itself_goes_no_further(warm, tmp_path):
