@@ -47,7 +47,8 @@ def test_snapshots(seed):
     snapshot.step_durations["train"] = Histogram(sum(buckets), chance.random(), 0.0, chance.random(), buckets)
     resource = attributes(chance, lists=True)
     request = through_a_line(encode.metrics_request(resource, 1.0, snapshot))
-    wire = protobuf.from_json("metrics", request).SerializeToString()
+    assert protobuf.from_own_metrics(request) == protobuf.from_json("metrics", request)
+    wire = protobuf.from_own_metrics(request).SerializeToString()
     for each in (request, protobuf.to_json(protobuf.new_request("metrics").FromString(wire))):
         assert decode.attributes_of(each["resourceMetrics"][0]["resource"]) == resource
         again = decode.snapshot_of(each)

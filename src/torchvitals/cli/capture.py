@@ -18,7 +18,7 @@ from torchvitals.runs import registry
 from torchvitals.runs.folder import PROCESS_MANIFEST, find_run, is_alive, process_folders, read_json
 from torchvitals.text import printable
 
-LEAD_SECONDS = 2.5  # time for every rank to see a request; each looks about once a second
+LEAD_SECONDS = 3.5  # time for every rank to see a request; each looks at least every two seconds
 
 
 class Rank(NamedTuple):

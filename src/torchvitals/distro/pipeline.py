@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 METRIC_SECONDS = 15.0
 BATCH_SECONDS = 5.0
-FOLDER_BATCH_SECONDS = 3.0  # with the session's tick, this bounds what SIGKILL can lose
+FOLDER_BATCH_SECONDS = 2.2  # with the session's tick, this bounds what SIGKILL can lose
 BUSY_QUEUE = 1024
 EXIT_SECONDS = 2.0
 AFTER_RUN_SECONDS = 0.3  # for what others record once the end of the run has used up the time

@@ -85,7 +85,7 @@ class Sinks:
     def send_snapshot(self, snapshot: Snapshot) -> None:
         if self._sends("metrics"):
             request = encode.metrics_request(self._resource, self._start, snapshot, described=True)
-            self._send("metrics", protobuf.from_json("metrics", request))
+            self._send("metrics", protobuf.from_own_metrics(request))
 
     def put_sdk_metrics(self, data: Any) -> None:
         request = encode_metrics(data)

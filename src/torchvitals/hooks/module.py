@@ -52,16 +52,18 @@ def install(hook: Hook) -> None:
     original = torch.nn.Module.__call__
     # If someone else has patched it, theirs must still run.
     theirs = None if original is vars(torch.nn.Module).get("_wrapped_call_impl") else original
-    begin, end, fault = dynamo.opaque(_begin), dynamo.opaque(_end), dynamo.opaque(Hook.fault)
+    # One tuple, because every submodule's call pays for each variable that `call` closes over.
+    parts = (dynamo.opaque(_begin), dynamo.opaque(_end), dynamo.opaque(Hook.fault), hook)
 
     @functools.wraps(original)
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if local.inside or not hook.on:
+        if local.inside or not parts[3].on:
             if theirs is not None:
                 return theirs.__get__(self)(*args, **kwargs)
             if self._compiled_call_impl is not None:
                 return self._compiled_call_impl(*args, **kwargs)
             return self._call_impl(*args, **kwargs)
+        begin, end, fault, hook = parts
         token = failure = None
         try:
             token = begin(self, args, kwargs)

@@ -20,7 +20,7 @@ from torchvitals.live import deadman
 
 PART = "SIGTERM during native code"
 PATIENCE_SECONDS = 0.1  # for the main thread to take the signal itself
-CHECK_MILLISECONDS = 1000
+CHECK_MILLISECONDS = 3000
 
 _libc = ctypes.PyDLL(None)
 

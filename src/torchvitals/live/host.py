@@ -12,6 +12,8 @@ from torchvitals.sensors.pace import Budget
 from torchvitals.sensors.tree import ProcessTree, TreeSample
 
 MOST_WORKERS = 32  # each has two series
+SAMPLE_SECONDS = 3.0  # about one for each snapshot, and so more often at first
+LONE_CENSUS_SECONDS = 300.0
 
 
 class HostMonitor(Monitor):
@@ -23,6 +25,7 @@ class HostMonitor(Monitor):
         self._tree: ProcessTree | None = None
         self._sample: TreeSample | None = None
         self._closed = False
+        self._first_tick = self._due = self._census_due = 0.0
         self._workers: dict[int, int] = {}
         self._worker_cpu_seconds: dict[int, float] = {}  # by worker id, over all the processes that have had it
         self._counted_cpu_seconds: dict[tuple[int, float], float] = {}  # by process
@@ -30,20 +33,28 @@ class HostMonitor(Monitor):
     def tick(self, now: float) -> None:
         if self._tree is None and not self._closed:
             ranks.mark_reporting()
-        if self._closed or self._samples.allows():
-            self._read()
+        self._first_tick = self._first_tick or now
+        if self._closed or (now >= self._due and self._samples.allows()):
+            self._due = now + min(SAMPLE_SECONDS, (now - self._first_tick) / 12)
+            self._read(now)
 
     def close(self) -> None:
         self._closed = True  # the last tick follows, and reads whatever the budget says
 
-    def _read(self) -> None:
+    def _read(self, now: float) -> None:
         start = time.thread_time()
         self._workers = self.job.loader_workers()
         if self._tree is None:
             census = Budget(share=0.00015, burst_seconds=0.05)
             self._tree = ProcessTree(os.getpid(), census, whole_life=True, spare_root=True, is_foreign=self._is_rank)
         self._tree.recheck_foreign()
-        self._sample = self._tree.sample(census=not self._closed)
+        census_due = not self._closed and now >= self._census_due
+        self._sample = self._tree.sample(census=census_due)
+        # A census tells which pages are shared. With no descendants to share them with, that changes little.
+        if len(self._sample.members) > 1:
+            self._census_due = 0.0
+        elif census_due and now - self._first_tick > SAMPLE_SECONDS:
+            self._census_due = now + LONE_CENSUS_SECONDS
         counted = {}
         for member in self._sample.members:
             worker = self._workers.get(member.pid, MOST_WORKERS)

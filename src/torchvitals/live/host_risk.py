@@ -25,6 +25,9 @@ _LEAST_GROWTH_BYTES = {"host": 8 * 2**20, "shm": 2**20}
 _SETTLING_STEPS = 2
 _MOST_WORKERS = 32
 _HISTORY_SECONDS = 2.0
+# Calm readings are further apart the more room there is: growth as fast as this must not fill it between two.
+_CALM_BYTES_PER_SECOND = 2 * 2**30
+_CALM_SECONDS = (0.5, 4.0)
 
 
 class HostRisk:
@@ -100,7 +103,7 @@ class HostRiskMonitor(Monitor):
         return [self._probe]
 
     def tick(self, now: float) -> None:
-        if now - self._read_at > 0.9:
+        if now - max(self._read_at, self._probe.due) > 0.9:  # the probe reads for as long as steps come
             with self._busy:
                 self._read_at = time.perf_counter()
                 self._risk.tick(self._read_at)
@@ -142,7 +145,7 @@ class _HostProbe(StepProbe):
 
     def __init__(self, monitor: HostRiskMonitor) -> None:
         self._monitor = monitor
-        self._pacer = Pacer(calm_seconds=0.5, share=0.0003)
+        self._pacer = Pacer(calm_seconds=_CALM_SECONDS[0], share=0.0003)
         self._offers = 0
         self._stepping_since: float | None = None
 
@@ -155,6 +158,8 @@ class _HostProbe(StepProbe):
         if host := forecasts.get("host"):
             self._stepping_since = self._stepping_since or now
             eta = min(math.inf if each.eta_seconds is None else each.eta_seconds for each in forecasts.values())
+            room = min(each.headroom_bytes for each in forecasts.values())
+            self._pacer.calm_seconds = min(max(room / _CALM_BYTES_PER_SECOND, _CALM_SECONDS[0]), _CALM_SECONDS[1])
             due = self._pacer.next_due(now, time.perf_counter() - started, host.headroom_bytes, eta)
             # A run of a few seconds needs as many readings as a long one.
             self.due = min(due, now + (now - self._stepping_since) / 16)

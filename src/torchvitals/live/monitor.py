@@ -88,7 +88,7 @@ class Monitor:
         return ()
 
     def tick(self, now: float) -> None:
-        """On the background thread: about once a second, more often at first, and once more at exit."""
+        """On the background thread: every second or two, more often at first, and once more at exit."""
 
     def points(self) -> Iterable[Point]:
         """Current values, from what `tick` and the probes stored. Called after a tick, on the same thread."""

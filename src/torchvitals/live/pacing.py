@@ -9,7 +9,7 @@ _SAMPLES_TO_EMPTY = 64
 class Pacer:
     def __init__(self, calm_seconds: float, share: float) -> None:
         """Calm readings are `calm_seconds` apart, or further if they would take more than `share` of a core."""
-        self._calm_seconds = calm_seconds
+        self.calm_seconds = calm_seconds
         self._share = share
         self._hurry = Budget(share, burst_seconds=0.1)
         self._count = 0
@@ -20,7 +20,7 @@ class Pacer:
         self._count += 1
         # The cost is wall time, in which the thread may have been put aside once; so it is quick to fall, slow to rise.
         self._cost_seconds = min(cost_seconds, self._cost_seconds * 1.2 or cost_seconds)
-        calm = gap = max(self._calm_seconds, self._cost_seconds / self._share)
+        calm = gap = max(self.calm_seconds, self._cost_seconds / self._share)
         if self._count < _FIRST_SAMPLES:
             gap = 0.0
         elif (lost := self._headroom_bytes - headroom_bytes) > 0:

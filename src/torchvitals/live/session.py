@@ -43,6 +43,7 @@ MONITORS = (
 # Snapshots are close together while the job is young, so that a short run still has a history.
 FIRST_TICK_SECONDS = 0.2
 TICK_SECONDS = 1.0
+STEPPING_TICK_SECONDS = 2.0  # while steps pass nothing is stuck, and the probes watch the memory
 SNAPSHOT_SECONDS = 3.5
 CATCH_UP_SECONDS = 2.0
 LONG_CALL_SECONDS = 3.0  # a launcher's trial forward is shorter
@@ -73,6 +74,7 @@ class Session:
         self._young_since = time.perf_counter()
         self._stepped = self._flush_asked = self.closed = False
         self._snapshot_due = 0.0
+        self._last_step_end: float | None = None
         self._summary = ""
         self._opening = threading.Lock()
         self._monitors: list[Monitor] = []
@@ -225,7 +227,14 @@ class Session:
             self._publish(flush, changed)
         if flush is not None and flush.state is not None:
             return math.inf
-        return min(TICK_SECONDS, max(FIRST_TICK_SECONDS, (now - self._young_since) / 10))
+        return self._seconds_to_next_tick(now)
+
+    def _seconds_to_next_tick(self, now: float) -> float:
+        longest, last_step_end = TICK_SECONDS, self.ledger.last_step_end
+        if last_step_end != self._last_step_end:
+            longest = min(STEPPING_TICK_SECONDS, max(longest, self._snapshot_due + TICK_SECONDS / 2 - now))
+        self._last_step_end = last_step_end
+        return min(longest, max(FIRST_TICK_SECONDS, (now - self._young_since) / 10))
 
     def _open_if_job(self, now: float) -> bool:
         if not self.is_open:

@@ -16,7 +16,7 @@ from torchvitals.timeline.tracker import LONG_PAUSE_SECONDS, Position, Tracker
 
 MAX_TURNS = 128
 MAX_FETCHED_AHEAD = 64
-STRETCH_SECONDS = 1.0  # how far the useful time, and what is typical of a step, may lag
+STRETCH_SECONDS = 4.0  # how far the useful time, and what is typical of a step, may lag
 WORTHWHILE_STEPS = 4  # after a shorter stay in the lane, the next try waits twice as long
 MAX_WAIT_UPDATES = 256
 
