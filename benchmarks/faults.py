@@ -30,7 +30,7 @@ def seconds_to_end(job, since):
 
 
 def show(what, seconds):
-    print(f"{what:<52}{statistics.median(seconds):8.3f}{max(seconds):8.3f}", flush=True)
+    print(f"{what:<52}{statistics.median(seconds):8.4f}{max(seconds):8.4f}", flush=True)
 
 
 def exits(start):
@@ -86,9 +86,9 @@ def kill(start):
 
 def forks(start):
     def measure(what, **options):
-        printed = start(JOBS / "forks.py", **options).finish().printed
-        show(f"epoch end: {what}", printed["epoch_ends"])
-        show(f"fork and wait: {what}", printed["forks"])
+        runs = [start(JOBS / "forks.py", **options).finish().printed for _ in range(REPEATS)]
+        show(f"epoch end: {what}", [statistics.median(run["epoch_ends"]) for run in runs])
+        show(f"fork and wait: {what}", [statistics.median(run["forks"]) for run in runs])
 
     measure("bare", instrument=False)
     measure("run folder")

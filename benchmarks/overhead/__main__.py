@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks import peers
 from benchmarks.overhead import runner
 from tests.support.launch import BIN, environment, launch
 
@@ -57,6 +58,9 @@ def measure(tool, work, rounds, warm_up, seconds):
         f" = {statistics.mean(elsewhere) / step:.2%}, with {at_exit * 1e3:.0f} ms at exit",
         flush=True,
     )
+    if tool == "alternate":
+        whole, spread = interval([job["whole_steps"] for pair in pairs for job in pair])
+        print(f"{'':33}as a check, whole steps differ by {whole / step:.2%} +- {spread / step:.2%} in the median")
     return mean, mean / step
 
 
@@ -110,8 +114,9 @@ def main():
         ours, _ = measure("otlp", "mlp", rounds, 3, 12)
     if "mlp" in parts:
         measure("folder", "mlp", rounds, 3, 12)
+        measure("otlp", "mlp_varied", rounds, 3, 12)
     if "peers" in parts:
-        runner.install_peers()
+        peers.install()
         torchtel, traceml = (measure(peer, "mlp", rounds, 2, 6)[0] for peer in ("torchtel", "traceml"))
         bars.append(("tiny MLP, as a share of torchtel's cost", ours / torchtel, 0.1))
         print(f"The aim is 0.05 of the best peer's cost; this is {ours / min(torchtel, traceml):.3f}.")
@@ -122,7 +127,7 @@ def main():
     if "transformer" in parts:
         bars.append(("transformer, % added", measure("alternate", "transformer", rounds, 5, 20)[1] * 100, 1.5))
     if "bert" in parts:
-        bars.append(("Hugging Face BERT, % added", measure("alternate", "bert", rounds, 20, 60)[1] * 100, 0.3))
+        bars.append(("Hugging Face BERT, % added", measure("alternate", "bert", rounds, 20, 120)[1] * 100, 0.3))
     if "memory" in parts:
         added, growth = memory()
         bars += [("memory, MB added", added, 40), ("memory, MB of growth", growth, 3)]

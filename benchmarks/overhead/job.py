@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import itertools
 import json
@@ -17,6 +18,8 @@ RESULT = Path("result.json").resolve()
 
 @atexit.register  # before any tool's, so that it runs after them and counts the work that they put off
 def write_result():
+    if RESULT.exists():
+        return
     result["process_seconds"] += time.process_time()
     result["exit_seconds"] += time.process_time()
     RESULT.write_text(json.dumps(result))
@@ -38,7 +41,7 @@ class Classifier(nn.Module):
 
 def build(work):
     """The model, its inputs and the batch size."""
-    if work in ("mlp", "mlp_gpu"):
+    if work.startswith("mlp"):
         layers = nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)
         return nn.Sequential(*layers), torch.randn(32_000, 32), 32
     if work == "transformer":  # 112 module calls
@@ -81,7 +84,38 @@ def against_products(step, seconds):
     return {"steps": steps, "step_seconds": in_steps, "yardstick_seconds": in_yardstick}
 
 
-def against_itself(step, seconds):
+class TensorWork:
+    """Times the step's large tensor operations, which no tool patches, and in which nearly all of its noise lies."""
+
+    def __init__(self):
+        self.seconds, self.inside = 0.0, False
+        layers = "linear gelu layer_norm dropout embedding scaled_dot_product_attention multi_head_attention_forward"
+        for name in layers.split():
+            self.time(nn.functional, name)
+        self.time(torch.autograd, "_engine_run_backward")
+        self.time(sys.modules["torch.optim.adam"], "adam")
+
+    def time(self, owner, name):
+        function = getattr(owner, name)
+
+        def timed(*args, **kwargs):
+            if self.inside:
+                return function(*args, **kwargs)
+            self.inside, began = True, time.thread_time()
+            result = function(*args, **kwargs)
+            self.inside, self.seconds = False, self.seconds + time.thread_time() - began
+            return result
+
+        setattr(owner, name, timed)
+
+
+def trimmed_mean(values):
+    """Without the twentieth at each end: now and then a virtual machine charges a step milliseconds for nothing."""
+    cut = len(values) // 20
+    return statistics.mean(sorted(values)[cut : len(values) - cut]) if values else 0.0
+
+
+def against_itself(tensor_work, step, seconds):
     """For costs too small for that: the yardstick is the same step, with our patches taken off."""
     from torchvitals import TorchInstrumentor
     from torchvitals.hooks.thread import link, local
@@ -90,24 +124,31 @@ def against_itself(step, seconds):
     patches = [patch for hook in TorchInstrumentor()._hooks for patch in hook._undo if patch[1] in per_step]
 
     def timed(on):
+        """The step's seconds, and those outside its large tensor operations."""
         for owner, name, original, ours in patches:
             setattr(owner, name, ours if on else original if callable(original) else ours.__wrapped__)
-        due = link.ledger.due
-        return step(), link.ledger.due != due or local.detail is not None
+        tensor_work.seconds, whole = 0.0, step()
+        return whole, whole - tensor_work.seconds
 
-    usual, probed, bare, deadline = [], [], [], time.monotonic() + seconds
+    usual, probed, detailed, bare, unadjusted, deadline = [], [], [], [], [], time.monotonic() + seconds
     began = time.thread_time()
     while time.monotonic() < deadline:
-        (without, _), (with_us, was_probed) = timed(False), timed(True)
-        (probed if was_probed else usual).append(with_us - without)
-        bare.append(without)
+        (bare_whole, bare_rest), due = timed(False), link.ledger.due
+        whole, rest = timed(True)
+        if local.detail is not None:  # it has hooks inside backward
+            detailed.append(whole - bare_whole)
+        else:
+            (usual if link.ledger.due == due else probed).append(rest - bare_rest)
+        bare.append(bare_whole)
+        unadjusted.append(whole - bare_whole)
     # Probes and detail steps come at a rate in time, so all the steps share their cost.
-    typical, steps = statistics.median(usual or probed), 2 * len(bare)
-    added = typical + sum(extra - typical for extra in probed) / steps
+    mean, steps = trimmed_mean(usual or probed), 2 * len(bare)
+    timed_extra = len(probed) * (trimmed_mean(probed) - mean) + sum(extra - mean for extra in detailed)
     return {
         "steps": steps,
         "thread_seconds": time.thread_time() - began,
-        "added": added,
+        "added": mean + timed_extra / steps,
+        "whole_steps": statistics.median(unadjusted),
         "bare_step": statistics.mean(bare),
     }
 
@@ -118,7 +159,11 @@ def main():
     device = "cuda" if options["work"] == "mlp_gpu" else "cpu"
     model, inputs, batch_size = build(options["work"])
     optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=1e-5)
-    loader = DataLoader(TensorDataset(inputs, torch.randint(2, (len(inputs),))), batch_size)
+    dataset = TensorDataset(inputs, torch.randint(2, (len(inputs),)))
+    loader = DataLoader(dataset, batch_size)
+    if options["work"] == "mlp_varied":  # no batch has the shape of the one before, which rules out the fast lane
+        rows = [row[number % 2 :] for number, row in enumerate(loader.batch_sampler)]
+        loader = DataLoader(dataset, batch_sampler=rows)
     marker = attach(options["tool"], model)
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
 
@@ -132,7 +177,10 @@ def main():
             optimizer.step()
         return time.thread_time() - began
 
-    train = against_itself if options["tool"] == "alternate" else against_products
+    if options["tool"] == "alternate":
+        # With no bare job to subtract, stop after our exit handler, which the first step adds, and before torch's.
+        atexit.register(write_result)
+    train = functools.partial(against_itself, TensorWork()) if options["tool"] == "alternate" else against_products
     # On a GPU, backward would run on the engine's own thread, and pass for a tool's background work.
     with torch.autograd.set_multithreading_enabled(False):
         step()

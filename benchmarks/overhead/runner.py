@@ -3,31 +3,21 @@
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import threading
-import venv
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from benchmarks import peers
 from tests.support.emulator import emulated
-from tests.support.launch import BIN, ROOT, environment, finish
+from tests.support.launch import BIN, environment, finish
 
 JOB = Path(__file__).with_name("job.py")
-PEERS = ROOT / "build" / "peers"
 EXPORTERS = ("otlp", "alternate", "torchtel")
-PEER_REQUIREMENTS = ("torchtel==0.0.3", "traceml-ai==0.5.0")
-
-
-def install_peers():
-    """An environment of their own, which sees this one's torch."""
-    if not (PEERS / "bin" / "traceml").exists():
-        venv.create(PEERS)
-        Path(sysconfig.get_path("purelib", vars={"base": PEERS}), "outer.pth").write_text(sysconfig.get_path("purelib"))
-        subprocess.run([PEERS / "bin" / "python", "-m", "pip", "install", "--quiet", *PEER_REQUIREMENTS], check=True)
+# Else the allocator hands memory back in some steps and not in others, and the page faults swamp what is measured.
+STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
 class _Sink(BaseHTTPRequestHandler):
@@ -67,7 +57,7 @@ def run_pair(tool, work, warm_up, seconds, swap):
         for name, core in ((tool if tool == "alternate" else "bare", cores[0]), (tool, cores[-1])):
             folder = Path(scratch, str(len(jobs)))
             folder.mkdir()
-            env = {"PYTHONDONTWRITEBYTECODE": None, **(emulated() if work == "mlp_gpu" else {})}
+            env = {"PYTHONDONTWRITEBYTECODE": None, **STEADY_HEAP, **(emulated() if work == "mlp_gpu" else {})}
             env |= endpoint.env if name in EXPORTERS else {}
             options = json.dumps({"work": work, "tool": name, "warm_up": warm_up, "seconds": seconds})
             process = subprocess.Popen(
@@ -88,13 +78,6 @@ def run_pair(tool, work, warm_up, seconds, swap):
 
 def _command(tool, options):
     if tool == "traceml":
-        ports = [f"--master-port={_free_port()}", f"--aggregator-port={_free_port()}"]
-        return [PEERS / "bin" / "traceml", "run", JOB, "--master-addr=127.0.0.1", *ports, "--args", options]
+        return peers.traceml(JOB, options)
     launcher = [BIN / "opentelemetry-instrument"] if tool in ("otlp", "alternate", "folder") else []
-    return [*launcher, PEERS / "bin" / "python" if tool == "torchtel" else sys.executable, JOB, options]
-
-
-def _free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    return [*launcher, peers.PYTHON if tool == "torchtel" else sys.executable, JOB, options]
