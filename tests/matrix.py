@@ -17,8 +17,8 @@ SETS = {
     "newest": ("3.15", ["--upgrade", "torch"]),
 }
 TESTS = (
-    *("tests/compat", "tests/loops/test_plain.py", "tests/loops/test_ranks.py", "tests/timeline"),
-    *("tests/distro", "tests/runs"),
+    *("tests/compat", "tests/loops/test_plain.py", "tests/loops/test_ranks.py", "tests/loops/test_repeating.py"),
+    *("tests/timeline", "tests/distro", "tests/runs"),
 )
 SHOW = (
     "import platform; from importlib.metadata import version as v; "

@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import json
 import time
 
@@ -57,6 +58,7 @@ def graph_capture():
 
 
 def peak_bytes(model, batch):
+    gc.collect()  # or an earlier scenario's model would count in some peaks and not in others
     torch.cuda.reset_peak_memory_stats()
     train(model, batch, steps=2, loss=lambda output: output.float().mean())
     return torch.cuda.max_memory_allocated()
