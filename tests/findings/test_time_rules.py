@@ -51,6 +51,12 @@ def test_on_a_gpu_a_wait_counts_only_while_the_device_is_idle(idle, kinds):
     assert [finding.cost_seconds for finding in found] == [pytest.approx(400 * idle, rel=0.05)] * len(kinds)
 
 
+def test_device_time_that_comes_in_lumps_counts_in_full():
+    timeline = steps(60, lambda step: {"data": 0.02, "device.data": 1e-9 + 12 * 0.02 * (step % 12 == 1 and step > 1)})
+    [found] = warnings(run_of(timeline))
+    assert (found.kind, found.cost_seconds) == ("input_bound", pytest.approx(48 * 0.02, rel=0.1))
+
+
 @pytest.mark.parametrize(("busy", "kinds"), [(None, []), (0.98, []), (0.4, ["input_bound"])])
 def test_an_untimed_gpu_is_judged_by_its_utilisation(busy, kinds):
     points = [Point(names.RESERVED, 2**30)]

@@ -16,7 +16,8 @@ MIN_WAIT_SECONDS = Bar(0.002, 0.0005)
 
 def check(window: Window) -> Finding | None:
     gpu = on_device(window.last)
-    parts = [(_lost(block, gpu), _stepping(block)) for block in window.blocks]
+    waits = _idle_waits(window.blocks) if gpu else [block.phase("data") for block in window.blocks]
+    parts = list(zip(waits, map(_stepping, window.blocks), strict=True))
     lost, total = sum(part[0] for part in parts), sum(part[1] for part in parts)
     bar = (DEVICE_SHARE if gpu else HOST_SHARE).at(window.seconds)
     if lost < max(MIN_LOST_SECONDS, bar * total, MIN_WAIT_SECONDS.at(window.seconds) * window.steps):
@@ -47,15 +48,20 @@ def _stepping(block: Interval) -> float:
     return max(block.phase("data"), block.seconds - block.phase("checkpoint") - block.phase("compile"))
 
 
-def _lost(block: Interval, gpu: bool) -> float:
+def _idle_waits(blocks: list[Interval]) -> list[float]:
     """On a GPU the host runs ahead, so a wait costs nothing until the device has run out of work."""
-    waited = block.phase("data")
-    if not gpu:
-        return waited
-    if block.device_phases:
-        return min(waited, block.device_phases.get("data", 0.0))
-    busy = [point.value for point in block.last.series(names.GPU_UTILIZATION, {names.GPU_TASK: "general"})]
-    return min(waited, (1 - fmean(busy)) * block.seconds) if busy else 0.0
+    lost, unclaimed = [], 0.0
+    # Device time is counted in lumps, after the fact, so a block's own may turn up in a later one.
+    for block in reversed(blocks):
+        waited = block.phase("data")
+        if block.device_phases:
+            unclaimed += block.device_phases.get("data", 0.0)
+            lost.append(min(waited, unclaimed))
+            unclaimed -= lost[-1]
+        else:
+            busy = [point.value for point in block.last.series(names.GPU_UTILIZATION, {names.GPU_TASK: "general"})]
+            lost.append(min(waited, (1 - fmean(busy)) * block.seconds) if busy else 0.0)
+    return lost[::-1]
 
 
 def _loader(window: Window) -> tuple[str, str, list[str]]:
