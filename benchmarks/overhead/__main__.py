@@ -51,7 +51,7 @@ def measure(tool, work, rounds, warm_up, seconds):
     mean, spread = interval([a + b for a, b in zip(inline, elsewhere, strict=True)])
     step, at_exit = statistics.mean(steps), statistics.mean(pair[1]["exit_seconds"] for pair in pairs)
     print(
-        f"{work:12}{TOOLS.get(tool, TOOLS['otlp']):21}step {step * 1e3:6.2f} ms, "
+        f"{work:12}{TOOLS.get(tool, TOOLS['otlp']):21}{rounds} pairs, step {step * 1e3:6.2f} ms, "
         f"added {mean * 1e6:6.0f} +- {spread * 1e6:4.0f} us"
         f" = {mean / step:7.2%} +- {spread / step:.2%}; off the training thread "
         f"{statistics.mean(elsewhere) * 1e6:.0f} us"
@@ -109,15 +109,15 @@ def main():
     parser.add_argument("--rounds", type=int, default=4)
     arguments = parser.parse_args()
     parts, rounds, bars = arguments.parts or parts, max(2, arguments.rounds), []
-    print(f"{os.cpu_count()} cores; means of {rounds} pairs, with 95% intervals", flush=True)
+    print(f"{os.cpu_count()} cores; means with 95% intervals", flush=True)
     if {"mlp", "peers", "gpu"} & set(parts):
-        ours, _ = measure("otlp", "mlp", rounds, 3, 12)
+        ours, _ = measure("otlp", "mlp", 2 * rounds, 3, 12)
     if "mlp" in parts:
-        measure("folder", "mlp", rounds, 3, 12)
+        measure("folder", "mlp", 2 * rounds, 3, 12)
         measure("otlp", "mlp_varied", rounds, 3, 12)
     if "peers" in parts:
         peers.install()
-        torchtel, traceml = (measure(peer, "mlp", rounds, 2, 6)[0] for peer in ("torchtel", "traceml"))
+        torchtel, traceml = (measure(peer, "mlp", 2 * rounds, 2, 6)[0] for peer in ("torchtel", "traceml"))
         bars.append(("tiny MLP, as a share of torchtel's cost", ours / torchtel, 0.1))
         print(f"The aim is 0.05 of the best peer's cost; this is {ours / min(torchtel, traceml):.3f}.")
     if "gpu" in parts:
