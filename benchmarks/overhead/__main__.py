@@ -96,10 +96,15 @@ def child_start():
             subprocess.run([sys.executable, "-c", "pass"], env=env, cwd=folder, check=True)
             return time.perf_counter() - began
 
-        mean, spread = interval([seconds(ours) - seconds(bare) for _ in range(20)])
-        loader = statistics.mean(seconds(ours | {"OTEL_SDK_DISABLED": "true"}) - seconds(bare) for _ in range(10))
-    print(f"child start added {mean:.3f} +- {spread:.3f} s, of which the launcher's own loader takes {loader:.3f} s")
-    return mean
+        child, rank = (
+            interval([seconds(env) - seconds(bare) for _ in range(20)]) for env in (ours, ours | {"RANK": "0"})
+        )
+    print(
+        "child start added {:.3f} +- {:.3f} s; with the launcher loaded at once, {:.3f} +- {:.3f} s".format(
+            *child, *rank
+        )
+    )
+    return child[0]
 
 
 def main():

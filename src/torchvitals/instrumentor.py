@@ -11,7 +11,6 @@ to a run folder. Every setting is a keyword argument too, as in ``instrument(run
 """
 
 import sys
-import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,7 @@ import wrapt
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
 from torchvitals import settings
-from torchvitals.distro import identity
+from torchvitals.distro import children, identity
 from torchvitals.guard import attempt
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ class TorchInstrumentor(BaseInstrumentor):
         if settings.sdk_disabled():
             return
         identity.prepare()
-        start, late = time.perf_counter(), "torch" in sys.modules
+        start, late = children.birth().clock, "torch" in sys.modules
         self._pending = request = object()
 
         def on_import(torch: object) -> None:

@@ -1,10 +1,11 @@
-"""The distro and the configurator that `opentelemetry-instrument` loads, in every Python process under it."""
+"""The distro and the configurator that `opentelemetry-instrument` loads, in every Python process that needs them."""
 
 import os
 from typing import Any
 
 from opentelemetry.instrumentation.distro import BaseDistro
 
+from torchvitals.distro import children
 from torchvitals.guard import attempt
 from torchvitals.settings import sdk_disabled
 
@@ -23,6 +24,7 @@ class TorchVitalsConfigurator:
             attempt("the SDK set-up", self._configure, kwargs)
 
     def _configure(self, arguments: dict[str, Any]) -> None:
+        attempt("the quick start of children", children.put_off_the_launcher)
         if os.environ.get("OTEL_CONFIG_FILE"):  # the file describes the whole SDK, so there is nothing to add
             from opentelemetry.sdk._configuration import _OTelSDKConfigurator
 

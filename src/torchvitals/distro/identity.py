@@ -4,13 +4,12 @@ import hashlib
 import os
 import re
 import sys
-import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from torchvitals.distro.children import birth
+from torchvitals.distro.children.sitecustomize import LAUNCH_VARIABLE, new_launch_id
 from torchvitals.hooks.thread import in_loader_worker, process_target
-
-LAUNCH_VARIABLE = "_TORCHVITALS_LAUNCH"
 
 _LOOPBACK = ("", "localhost", "127.0.0.1", "::1")
 _RANK_VARIABLES = (
@@ -54,14 +53,11 @@ class _Launch:
 _launch = _Launch()
 
 
-def new_launch_id() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-
-
 def prepare() -> None:
     """At start-up: note the launcher's id, and pass one down to any ranks that this process starts."""
     if _launch.own is None:
-        _launch.inherited, _launch.own = os.environ.get(LAUNCH_VARIABLE), new_launch_id()
+        born = birth()
+        _launch.inherited, _launch.own = born.inherited_id, born.own_id
         if not _ranks_from(os.environ) and "LOCAL_RANK" not in os.environ:
             os.environ[LAUNCH_VARIABLE] = _launch.own
 

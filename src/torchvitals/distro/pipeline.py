@@ -1,6 +1,5 @@
 """Our own SDK set-up: providers whose data a background thread moves to the sinks. Nothing here blocks the job."""
 
-import contextlib
 import math
 import os
 import threading
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchvitals import names, settings
-from torchvitals.distro import destinations, identity, resource
+from torchvitals.distro import children, destinations, identity, resource
 from torchvitals.distro.exit import at_exit, in_multiprocessing_child
 from torchvitals.distro.providers import Providers
 from torchvitals.distro.worker import Worker, seconds_until
@@ -55,9 +54,7 @@ class Pipeline:
         )
         self._metric_seconds = self._milliseconds("OTEL_METRIC_EXPORT_INTERVAL", METRIC_SECONDS)
         self._batch_seconds = self._milliseconds("OTEL_BSP_SCHEDULE_DELAY", BATCH_SECONDS)
-        self.home = Path()
-        with contextlib.suppress(OSError):  # made absolute now, before the script can change directory
-            self.home = Path.cwd()
+        self.home = Path(children.birth().folder)  # from before the script could change directory
         self.sinks: Sinks | None = None
         self._reset()
         late = resource.LateResource(self.attributes)
