@@ -127,23 +127,28 @@ def against_itself(tensor_work, step, seconds):
         """The step's seconds, and those outside its large tensor operations."""
         for owner, name, original, ours in patches:
             setattr(owner, name, ours if on else original if callable(original) else ours.__wrapped__)
-        tensor_work.seconds, whole = 0.0, step()
+        tensor_work.seconds = 0.0
+        whole = step()
+        assert tensor_work.seconds > 0, "the large operations were not timed"
         return whole, whole - tensor_work.seconds
 
-    usual, probed, detailed, bare, unadjusted, deadline = [], [], [], [], [], time.monotonic() + seconds
+    def stretch():
+        return local.tracker.lane and local.tracker.lane.stamps
+
+    usual, paced, detailed, bare, unadjusted, deadline = [], [], [], [], [], time.monotonic() + seconds
     began = time.thread_time()
     while time.monotonic() < deadline:
-        (bare_whole, bare_rest), due = timed(False), link.ledger.due
+        (bare_whole, bare_rest), due, stamps = timed(False), link.ledger.due, stretch()
         whole, rest = timed(True)
         if local.detail is not None:  # it has hooks inside backward
             detailed.append(whole - bare_whole)
         else:
-            (usual if link.ledger.due == due else probed).append(rest - bare_rest)
+            (usual if link.ledger.due == due and stretch() is stamps else paced).append(rest - bare_rest)
         bare.append(bare_whole)
         unadjusted.append(whole - bare_whole)
-    # Probes and detail steps come at a rate in time, so all the steps share their cost.
-    mean, steps = trimmed_mean(usual or probed), 2 * len(bare)
-    timed_extra = len(probed) * (trimmed_mean(probed) - mean) + sum(extra - mean for extra in detailed)
+    # Probes, detail steps and the fast lane's catching up come at a rate in time, so all the steps share their cost.
+    mean, steps = trimmed_mean(usual or paced), 2 * len(bare)
+    timed_extra = len(paced) * (trimmed_mean(paced) - mean) + sum(extra - mean for extra in detailed)
     return {
         "steps": steps,
         "thread_seconds": time.thread_time() - began,
