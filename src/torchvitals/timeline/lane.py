@@ -13,7 +13,7 @@ from typing import Any
 from torchvitals.timeline.ledger import Ledger
 from torchvitals.timeline.steps import DATA, GC, OPTIMIZER, OTHER, Call
 
-MAX_STAMPS = 1024  # in one stretch
+MAX_STAMPS = 2048  # in one stretch
 
 
 class Turn:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 FIRST_STEPS = 10
 EARLY_STEPS = 12  # about this many more are kept each time the run grows e-fold: enough to see a moving straggler
 ROUTINE_RANKS = 8
-LOOK_AHEAD = 64
+LOOK_AHEAD = 256
 
 # What building and encoding one span costs, and the share of the job's time that each kind of kept step may take.
 # The cost is a constant, not a measurement, so that ranks with the same step time come to the same rate.
