@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 FIRST_STEPS = 10
-EARLY_STEPS = 12  # about this many more are kept each time the run grows e-fold: enough to see a moving straggler
+EARLY_STEPS = 12  # about this many, at least, are kept each time the run grows e-fold: enough to see a moving straggler
 ROUTINE_RANKS = 8
 LOOK_AHEAD = 256
 
@@ -74,7 +74,7 @@ class Sampler:
 
     def _is_routine(self, number: int, spans: int) -> bool:
         """Also looks ahead for the next one: hashing in a loop is many times cheaper than once between steps."""
-        rate = self.typical_seconds * ROUTINE_SHARE / (spans * SPAN_SECONDS) + EARLY_STEPS / self.seen
+        rate = max(self.typical_seconds * ROUTINE_SHARE / (spans * SPAN_SECONDS), EARLY_STEPS / self.seen)
         ahead = range(number + 1, number + LOOK_AHEAD)
         self._next_routine = next((later for later in ahead if chosen(later, rate)), ahead.stop)
         return chosen(number, rate)
