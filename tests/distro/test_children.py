@@ -59,12 +59,12 @@ def test_a_child_that_trains_is_recorded_from_its_start_and_in_its_first_folder(
         """
         import importlib.util, sys
         spec = importlib.util.find_spec("torch")
-        spec.loader = importlib.util.LazyLoader(spec.loader)
-        sys.modules["torch"] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules["torch"])
+        module = sys.modules["torch"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        assert sys.modules["torch"] is module and module.nn
         """,
     ],
-    ids=["on a thread", "after us", "lazily"],
+    ids=["on a thread", "after us", "by hand"],
 )
 def test_however_torch_is_imported(tmp_path, way):
     child = f"{textwrap.dedent(way)}\nfrom tests.support.tiny import *; train(2)"
