@@ -47,7 +47,7 @@ class Sampler:
         if self.seen < FIRST_STEPS:
             self.seen += 1
             self.typical_seconds = min(self.typical_seconds or seconds, seconds)  # the first steps include warm-up
-            self.slow_seconds = 1.5 * self.typical_seconds + 0.002
+            self.learn(())
             return "first"
         limit = self.slow_seconds
         self.learn((seconds if seconds < limit else limit,))
@@ -58,7 +58,7 @@ class Sampler:
         return "routine" if self.keep_all or self._is_routine(number, spans) else None
 
     def learn(self, durations: Sequence[float]) -> None:
-        """Take in steps that were not slow."""
+        """Take in steps that were not slow, and work out from what length one is."""
         typical, spread = self.typical_seconds, self._spread_seconds
         for seconds in durations:
             error = seconds - typical
