@@ -96,15 +96,11 @@ def child_start():
             subprocess.run([sys.executable, "-c", "pass"], env=env, cwd=folder, check=True)
             return time.perf_counter() - began
 
-        child, rank = (
-            interval([seconds(env) - seconds(bare) for _ in range(20)]) for env in (ours, ours | {"RANK": "0"})
-        )
-    print(
-        "child start added {:.3f} +- {:.3f} s; with the launcher loaded at once, {:.3f} +- {:.3f} s".format(
-            *child, *rank
-        )
-    )
-    return child[0]
+        mean, spread = interval([seconds(ours) - seconds(bare) for _ in range(20)])
+        print(f"child start added {mean:.3f} +- {spread:.3f} s; ", end="")
+        at_once, spread = interval([seconds(ours | {"RANK": "0"}) - seconds(bare) for _ in range(20)])
+        print(f"with the launcher loaded at once, {at_once:.3f} +- {spread:.3f} s")
+    return mean
 
 
 def main():
