@@ -56,7 +56,7 @@ class Lane:
         stamps: list[float] = []
         pauses: dict[int, float] = {}  # seconds of garbage collection, by the number of stamps before them
         # No call comes between these, so no other thread can read half of them.
-        self._seconds, self._since, self.stamps, self._pauses, self.first = seconds, since, stamps, pauses, 0
+        self._base, self.stamps, self._pauses, self.first = (seconds, since, 0), stamps, pauses, 0
         self.start = start  # of the open lap, whose stamps begin at `first`
         self._laps, self._slow_seconds = laps, slow_seconds
 
@@ -84,15 +84,19 @@ class Lane:
         starts = [*self.stamps[: self.first : len(self._phases)], self.start]
         return list(map(sub, starts[1:], starts))
 
+    def sum_closed_laps(self) -> None:
+        """So that `phase_seconds` need not go over them again."""
+        last = self.stamps[self.first - 1]
+        self._base = (self.phase_seconds(last, self.first - 1), last, self.first)
+
     def phase_seconds(self, now: float, count: int | None = None) -> list[float]:
         """The thread's seconds by phase at `now`, when there were `count` stamps; by default, all."""
-        seconds, since, stamps, pauses = self._seconds, self._since, self.stamps, self._pauses
-        seconds, times, phases = seconds[:], [since, *stamps[:count], now], self._phases
-        gaps = list(map(sub, times[1:], times))
+        (seconds, since, summed), stamps, pauses = self._base, self.stamps, self._pauses
+        seconds, times, phases = seconds[:], [since, *stamps[summed:count], now], self._phases
         for place, phase in enumerate(phases):
-            seconds[phase] += sum(gaps[place :: len(phases)])
+            seconds[phase] += sum(map(sub, times[place + 1 :: len(phases)], times[place :: len(phases)]))
         for place, paused in pauses.copy().items():
-            if place < len(gaps):
+            if 0 <= place - summed < len(times) - 1:
                 seconds[phases[place % len(phases)]] -= paused
                 seconds[GC] += paused
         return seconds

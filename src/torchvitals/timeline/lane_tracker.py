@@ -150,6 +150,7 @@ class LaneTracker(Tracker):
         try:
             if lane.first:
                 lane.totals.sampler.learn(lane.closed_durations())
+                lane.sum_closed_laps()
                 self.seconds = lane.phase_seconds(lane.start, lane.first)
                 self._book_useful_time(counts=True)
                 self.start, self._batch_at = lane.start, (0, lane.start)
