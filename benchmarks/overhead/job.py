@@ -1,4 +1,4 @@
-"""One timed training job. The argument is JSON: work, tool, warm_up and seconds. It writes result.json at exit."""
+"""One timed job, which writes result.json at exit. The argument is JSON: work, tool, warm_up, seconds and cores."""
 
 import atexit
 import contextlib
@@ -6,6 +6,7 @@ import functools
 import gc
 import itertools
 import json
+import os
 import statistics
 import sys
 import time
@@ -14,6 +15,7 @@ from pathlib import Path
 options = json.loads(sys.argv[1])
 result = {}
 RESULT = Path("result.json").resolve()
+TURN_SECONDS = 0.2
 
 
 @atexit.register  # before any tool's, so that it runs after them and counts the work that they put off
@@ -72,11 +74,30 @@ def attach(tool, model):
     return contextlib.nullcontext
 
 
+def wait_for_the_other_job():
+    Path("ready").touch()
+    deadline = time.monotonic() + 60
+    while len(list(Path("..").glob("*/ready"))) < 2:
+        assert time.monotonic() < deadline, "the other job never started"
+        time.sleep(0.01)
+
+
+def move_to(core):
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), {core})
+
+
 def against_products(step, seconds):
-    """Each step is followed by a yardstick that no tool patches, and that drifts with the machine."""
+    """Each step is followed by a yardstick that no tool patches, and that drifts with the machine.
+
+    One core can be half as slow again as the other for seconds, so the two jobs keep changing places.
+    """
     steps, in_steps, in_yardstick, deadline = 0, 0.0, 0.0, time.monotonic() + seconds
-    matrix = torch.randn(32, 32)
-    while time.monotonic() < deadline:
+    matrix, core = torch.randn(32, 32), None
+    while (now := time.monotonic()) < deadline:
+        if core != (core := options["cores"][int(now / TURN_SECONDS) % 2]):
+            move_to(core)
         steps, in_steps, began = steps + 1, in_steps + step(), time.thread_time()
         for _ in range(8):
             torch.mm(matrix, matrix).relu_().sum()
@@ -186,6 +207,7 @@ def main():
         # With no bare job to subtract, stop after our exit handler, which the first step adds, and before torch's.
         atexit.register(write_result)
     train = functools.partial(against_itself, TensorWork()) if options["tool"] == "alternate" else against_products
+    wait_for_the_other_job()
     # On a GPU, backward would run on the engine's own thread, and pass for a tool's background work.
     with torch.autograd.set_multithreading_enabled(False):
         step()

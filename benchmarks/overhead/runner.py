@@ -1,4 +1,4 @@
-"""Start timed jobs, bare or under a tool, each on a core of its own."""
+"""Start timed jobs, bare or under a tool, two at a time on two cores."""
 
 import contextlib
 import json
@@ -54,14 +54,14 @@ def run_pair(tool, work, warm_up, seconds, swap):
     cores = cores[::-1] if swap else cores
     with tempfile.TemporaryDirectory() as scratch, sink() as endpoint:
         jobs = []
-        for name, core in ((tool if tool == "alternate" else "bare", cores[0]), (tool, cores[-1])):
+        for name, own in ((tool if tool == "alternate" else "bare", cores), (tool, cores[::-1])):
             folder = Path(scratch, str(len(jobs)))
             folder.mkdir()
             env = {"PYTHONDONTWRITEBYTECODE": None, **STEADY_HEAP, **(emulated() if work == "mlp_gpu" else {})}
             env |= endpoint.env if name in EXPORTERS else {}
-            options = json.dumps({"work": work, "tool": name, "warm_up": warm_up, "seconds": seconds})
+            options = json.dumps({"work": work, "tool": name, "warm_up": warm_up, "seconds": seconds, "cores": own})
             process = subprocess.Popen(
-                ["taskset", "--cpu-list", str(core), *_command(name, options)],
+                ["taskset", "--cpu-list", str(own[0]), *_command(name, options)],
                 cwd=folder,
                 env=environment(**env),
                 stdout=subprocess.PIPE,
