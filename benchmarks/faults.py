@@ -3,6 +3,7 @@
 These are wall times, so they need a quiet machine.
 """
 
+import contextlib
 import os
 import signal
 import statistics
@@ -19,6 +20,7 @@ from torchvitals.runs.reader import kept_steps
 JOBS = ROOT / "tests" / "faults" / "jobs"
 PROTOCOLS = ("http/protobuf", "grpc")
 REPEATS = 3
+FORK_ROUNDS = 5
 ENDS = "import time; from tests.support.tiny import *; train(20, 0.05); print(time.time())"
 ENDLESS = "from tests.support.tiny import *; train_until('never')"
 
@@ -85,17 +87,19 @@ def kill(start):
 
 
 def forks(start):
-    def measure(what, **options):
-        runs = [start(JOBS / "forks.py", **options).finish().printed for _ in range(REPEATS)]
-        show(f"epoch end: {what}", [statistics.median(run["epoch_ends"]) for run in runs])
-        show(f"fork and wait: {what}", [statistics.median(run["forks"]) for run in runs])
-
-    measure("bare", instrument=False)
-    measure("run folder")
-    for protocol in PROTOCOLS:
-        with Collector(protocol) as collector:
+    cases = {"bare": {"instrument": False}, "run folder": {}}
+    with contextlib.ExitStack() as stack:
+        for protocol in PROTOCOLS:
+            collector = stack.enter_context(Collector(protocol))
             collector.delay_seconds = 0.2
-            measure(f"{protocol}, in flight", env=collector.env | {"OTEL_METRIC_EXPORT_INTERVAL": 200})
+            cases[f"{protocol}, in flight"] = {"env": collector.env | {"OTEL_METRIC_EXPORT_INTERVAL": 200}}
+        rounds = [  # the cases take turns, because the machine drifts by more than they differ
+            {what: start(JOBS / "forks.py", **options).finish().printed for what, options in cases.items()}
+            for _ in range(FORK_ROUNDS)
+        ]
+    for name, key in (("epoch end", "epoch_ends"), ("fork and wait", "forks")):
+        for what in cases:
+            show(f"{name}: {what}", [statistics.median(runs[what][key]) for runs in rounds])
 
 
 def main():
