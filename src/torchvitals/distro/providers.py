@@ -17,6 +17,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 
 from torchvitals.distro.destinations import Destinations
+from torchvitals.distro.resource import NoDetectionAtFork
 from torchvitals.guard import attempt
 from torchvitals.signals.compat import logs_module
 from torchvitals.signals.emitter import PrivateIds
@@ -76,6 +77,18 @@ class _LogQueue(_Queue, _logs_sdk.LogRecordProcessor):  # type: ignore[misc,name
         self.put(_logs_sdk.ReadableLogRecord(record.log_record, record.resource, record.instrumentation_scope))
 
 
+class _TracerProvider(NoDetectionAtFork, TracerProvider):
+    pass
+
+
+class _MeterProvider(NoDetectionAtFork, sdk_metrics.MeterProvider):
+    pass
+
+
+class _LoggerProvider(NoDetectionAtFork, _logs_sdk.LoggerProvider):  # type: ignore[misc,name-defined]
+    pass
+
+
 class Providers:
     def __init__(
         self,
@@ -91,8 +104,8 @@ class Providers:
             for name in listed:
                 attempt(f"the {name} exporter of {signal}", self._add_exporter, signal, name)
 
-        self.tracer_provider = TracerProvider(_sampler(), resource, shutdown_on_exit=False, id_generator=_ids())
-        self.logger_provider = _logs_sdk.LoggerProvider(resource, shutdown_on_exit=False)
+        self.tracer_provider = _TracerProvider(_sampler(), resource, shutdown_on_exit=False, id_generator=_ids())
+        self.logger_provider = _LoggerProvider(resource, shutdown_on_exit=False)
         for processor in (self.spans, self.logs, *self.others):
             if isinstance(processor, SpanProcessor):
                 self.tracer_provider.add_span_processor(processor)
@@ -106,7 +119,7 @@ class Providers:
         self.metrics_need_sdk = bool(readers or temporality)
         # Exemplars draw from the global `random`.
         exemplars = None if os.environ.get("OTEL_METRICS_EXEMPLAR_FILTER") else sdk_metrics.AlwaysOffExemplarFilter()
-        self.meter_provider = sdk_metrics.MeterProvider([self.reader, *readers], resource, exemplars, False)
+        self.meter_provider = _MeterProvider([self.reader, *readers], resource, exemplars, False)
 
     def set_globally(self) -> None:
         trace.set_tracer_provider(self.tracer_provider)

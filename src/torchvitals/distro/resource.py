@@ -50,6 +50,23 @@ class LateResource(Resource):
         return LateResource(lambda: {**other.attributes, **self._current()})
 
 
+class NoDetectionAtFork:
+    """For a provider with a `LateResource`, which looks after itself in a child.
+
+    The SDK's providers each detect again there, on a pool of threads, and every loader worker would wait for that.
+    """
+
+    def _handle_fork(self) -> None:
+        inherited = super()._handle_fork  # type: ignore[misc]  # it also renews their locks
+        scope, name = inherited.__globals__, "_get_process_dependent_resource"
+        # For this call only, since other providers need theirs. A new child has one thread.
+        original, scope[name] = scope.get(name), Resource.get_empty
+        try:
+            inherited()
+        finally:
+            scope[name] = original
+
+
 def detect(service_name: str | None = None) -> dict[str, Any]:
     """Everything but the run and the rank. What the user set through `OTEL_*` wins."""
     import uuid

@@ -18,6 +18,13 @@ def threads(batch):
     return [thread.name for thread in threading.enumerate() if thread.name.startswith("torchvitals")]
 
 
+def note_thread(*event):
+    started_a_thread.add(os.getpid())
+    sys.setprofile(None)
+
+
+started_a_thread = set()
+threading.setprofile(note_thread)
 train()
 time.sleep(0.5)
 seen, codes, epoch_ends, forks = set(), set(), [], []
@@ -31,7 +38,7 @@ for _ in range(50):
     for _ in range(2):
         began = time.perf_counter()
         if not (pid := os.fork()):
-            os._exit(len(threads(None)))
+            os._exit(len(threads(None)) + (os.getpid() in started_a_thread))
         codes.add(os.waitpid(pid, 0)[1])
         forks.append(time.perf_counter() - began)
 print(json.dumps({"threads": sorted(seen), "codes": sorted(codes), "epoch_ends": epoch_ends, "forks": forks}))
