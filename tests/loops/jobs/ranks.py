@@ -23,6 +23,8 @@ except ImportError:  # before torch 2.6
     from torch.distributed._composable.fsdp import fully_shard
 
 LATE_SECONDS = 0.1
+# Freeing a DDP model after its group can deadlock torch 2.5: it holds the GIL and joins a gloo thread that needs it.
+kept_until_exit = []
 
 
 def rank_main(rank, kind, results):
@@ -51,6 +53,7 @@ def rank_main(rank, kind, results):
     save(model.state_dict(), checkpoint_id=f"{kind}.checkpoint")
     counters = torch._dynamo.utils.counters
     results.put((rank, fingerprint(model), dict(counters["frames"]), counters["stats"]["unique_graphs"]))
+    kept_until_exit.extend((model, optimizer))
     dist.destroy_process_group()
 
 
