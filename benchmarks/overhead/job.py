@@ -94,9 +94,9 @@ def against_products(step, seconds):
     One core can be half as slow again as the other for seconds, so the two jobs keep changing places.
     """
     steps, in_steps, in_yardstick, deadline = 0, 0.0, 0.0, time.monotonic() + seconds
-    matrix, core = torch.randn(32, 32), None
+    matrix, cores, core = torch.randn(32, 32), options["cores"], None
     while (now := time.monotonic()) < deadline:
-        if core != (core := options["cores"][int(now / TURN_SECONDS) % 2]):
+        if core != (core := cores[int(now / TURN_SECONDS) % len(cores)]):
             move_to(core)
         steps, in_steps, began = steps + 1, in_steps + step(), time.thread_time()
         for _ in range(8):
