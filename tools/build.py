@@ -24,7 +24,11 @@ MODULES = {
     "jaeger": ["-o", "bin/jaeger", "."],
     "prometheus": ["-tags=remove_all_sd", "-o", "bin/", "tool"],  # The cloud discovery clients are most of its code.
     "alertmanager": ["-o", "bin/", "tool"],
+    "victorialogs": ["-mod=readonly", "-o", "../bin/", "./app/victoria-logs"],
+    "thanos": ["-tags=slicelabels", "-o", "../bin/", "./cmd/thanos"],
 }
+# These build in a copy of their own module, with its pins and replacements.
+IN_PLACE = {"victorialogs": "github.com/VictoriaMetrics/VictoriaLogs", "thanos": "github.com/thanos-io/thanos"}
 
 
 def build(module: str) -> Path:
@@ -45,7 +49,7 @@ def build(module: str) -> Path:
         work = Path(shutil.copytree(TOOLS / module, Path(scratch, module)))
         if module == "alertmanager":
             _leave_out_alertmanager_ui(work)
-        _go(work, "build", *FLAGS, *MODULES[module])
+        _go(_copy_of(IN_PLACE[module], work) if module in IN_PLACE else work, "build", *FLAGS, *MODULES[module])
         if not built.is_dir():  # Another build may have finished first.
             (work / "bin").rename(built)
     return built
@@ -54,13 +58,18 @@ def build(module: str) -> Path:
 def _leave_out_alertmanager_ui(work: Path) -> None:
     """Alertmanager embeds a web bundle that its Go module does not hold. Build a copy that has an empty one."""
     name = "github.com/prometheus/alertmanager"
+    copy = _copy_of(name, work)
+    (copy / "ui/app/dist").mkdir()
+    (copy / "ui/app/dist/index.html").touch()
+    _go(work, "mod", "edit", f"-replace={name}=./upstream")
+
+
+def _copy_of(name: str, work: Path) -> Path:
     copy = work / "upstream"
     shutil.copytree(json.loads(_go(work, "mod", "download", "-json", name))["Dir"], copy)
     for folder, _, _ in os.walk(copy):
         os.chmod(folder, 0o755)  # Go's module cache is read-only.
-    (copy / "ui/app/dist").mkdir()
-    (copy / "ui/app/dist/index.html").touch()
-    _go(work, "mod", "edit", f"-replace={name}=./upstream")
+    return copy
 
 
 def _go(folder: Path, *arguments: str) -> bytes:
