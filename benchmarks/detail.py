@@ -7,10 +7,11 @@ from statistics import median
 import torch
 from torch import nn
 
+from torchvitals.steps import schedule
+
 from tests.modules.jobs.harness import Stack, job
 from tests.support.emulator import emulated
 from tests.support.launch import ROOT, launch
-from torchvitals.modules import monitor
 
 JOBS = ROOT / "tests" / "modules" / "jobs"
 
@@ -36,7 +37,7 @@ def costs():
         "12-layer transformer": (Stack(layers), torch.ones(2, 32, 128), 15),
         "10,000 modules": (Stack([nn.Linear(4, 4), *chains]), torch.ones(4), 5),
     }
-    monitor.ALLOWED_SECONDS = 60  # or the largest would have to wait for its detail step
+    schedule.ALLOWED_SECONDS = 60  # or the largest would have to wait for its detail step
     for name, (model, batch, rounds) in models.items():
         pairs = [[step_cpu_seconds(model, batch, detail) * 1e3 for detail in (False, True)] for _ in range(rounds)]
         plain, added = median(plain for plain, _ in pairs), median(detailed - plain for plain, detailed in pairs)

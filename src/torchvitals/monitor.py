@@ -61,11 +61,21 @@ class Job(Protocol):
         """This process's part of the run folder, if it has one."""
 
     @property
+    def run_folder(self) -> Path | None:
+        """If the whole run is being written there."""
+
+    @property
     def stretch(self) -> int:
         """It grows when a new model and optimizer begin to train. No trend should be followed across that."""
 
     def steps(self, mode: str = "train") -> int:
         """Steps completed so far."""
+
+    def work(self) -> tuple[tuple[int, int, int], float]:
+        """Of the train steps so far: their number with the last two figures of their `Size`, and the loop's seconds."""
+
+    def batch_size(self) -> int | None:
+        """The most samples in a train step of this stretch."""
 
     def activity(self) -> Activity: ...
 

@@ -164,6 +164,11 @@ class Process:
     def wall_seconds(self) -> float:
         return self.last.time - self.start
 
+    def step_age(self, now: float) -> float | None:
+        """While it runs: the time since the last step that it has recorded."""
+        age = self.last.value(names.STEP_AGE) if self.state == "running" and self.last.value(names.STEPS) else None
+        return None if age is None else age + max(0.0, now - self.last.time)
+
 
 @dataclass
 class Run:

@@ -7,12 +7,14 @@ argument (``run_dir``). The launcher makes its flags from the ``OTEL_*`` names i
 import math
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchvitals.guard import say_once
 
 PREFIX = "OTEL_PYTHON_TORCH_"
 DEFAULT_RUN_DIR = "torchvitals-runs"
+RUN_DIR_HELP = f"${PREFIX}RUN_DIR, else ./{DEFAULT_RUN_DIR}"
 
 
 class Settings(NamedTuple):
@@ -26,6 +28,7 @@ class Settings(NamedTuple):
     capture_steps: int = 0
     summary: bool = True
     export_values: bool = False
+    peak_flops: float | None = None
 
 
 def _flag(value: object) -> bool:
@@ -41,14 +44,23 @@ def _count(value: object) -> int:
     return int(str(value))
 
 
-def _seconds(value: object) -> float:
+def _number(value: object) -> float:
     try:
-        seconds = float(str(value))
+        return float(str(value))
     except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
+        return math.nan
+
+
+def _seconds(value: object) -> float:
+    if not 0 <= _number(value) < math.inf:
         raise ValueError("it must be a number of seconds, 0 or more")
-    return seconds
+    return _number(value)
+
+
+def _rate(value: object) -> float:
+    if not 1e6 <= _number(value) < math.inf:
+        raise ValueError("it must be in FLOP/s, such as 989e12")
+    return _number(value)
 
 
 _PARSERS: dict[str, Callable[[object], Any]] = {
@@ -62,6 +74,7 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "capture_steps": _count,
     "summary": _flag,
     "export_values": _flag,
+    "peak_flops": _rate,
 }
 
 VARIABLES = {name: PREFIX + name.upper() for name in Settings._fields}
@@ -84,6 +97,11 @@ def load(arguments: Mapping[str, object] = {}, complain: Callable[[str], None] =
         if variable.startswith(PREFIX) and variable not in VARIABLES.values():
             complain(f"ignoring {variable}: there is no such setting")
     return Settings(**values)
+
+
+def run_dir() -> Path:
+    """Where a command looks for runs."""
+    return Path(os.environ.get(VARIABLES["run_dir"]) or DEFAULT_RUN_DIR).expanduser()
 
 
 def sdk_disabled() -> bool:

@@ -27,3 +27,8 @@ def format_seconds(seconds: float) -> str:
     if size < 7200:
         return f"{seconds / 60:.1f} min"
     return f"{seconds / 3600:.1f} h" if size < 172_800 else f"{seconds / 86_400:.1f} days"
+
+
+def module_name(path: str, class_name: str = "") -> str:
+    """A number alone says nothing, so it gets its class."""
+    return f"{path} ({class_name})" if class_name and path.rpartition(".")[2].isdecimal() else path or "(model)"

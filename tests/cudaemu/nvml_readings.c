@@ -1,5 +1,6 @@
 /* NVML: readings. Each has a default, which follows the emulated device, and a key that overrides it. */
 #include "nvml_entry.h"
+#include <stdlib.h>
 #include <unistd.h>
 
 #define NEIGHBOUR_PID 4194305 /* above Linux's largest pid */
@@ -45,6 +46,36 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t handle, nvmlUtilization_
     ENTER_DEVICE(d, handle);
     rates->memory = 0;
     READ(rates->gpu, d, "utilization", busy_per_cent(d));
+    return 0;
+}
+
+/* Performance counters. A sample is the device that it was taken of, and the keys give the per cents. */
+nvmlReturn_t nvmlGpmQueryDeviceSupport(nvmlDevice_t handle, nvmlGpmSupport_t *support) {
+    ENTER_DEVICE(d, handle);
+    READ(support->isSupportedDevice, d, "gpm", 1);
+    return 0;
+}
+
+nvmlReturn_t nvmlGpmSampleAlloc(nvmlGpmSample_t *sample) {
+    *sample = calloc(1, sizeof(Device *));
+    return 0;
+}
+
+nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t handle, nvmlGpmSample_t sample) {
+    ENTER_DEVICE(d, handle);
+    *(Device **)sample = d;
+    return 0;
+}
+
+nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *request) {
+    ENTER_DEVICE(d, *(Device **)request->sample1);
+    if (request->version != NVML_GPM_METRICS_GET_VERSION || *(Device **)request->sample2 != d)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    for (nvmlGpmMetric_t *metric = request->metrics; metric < request->metrics + request->numMetrics; metric++) {
+        bool sm = metric->metricId == NVML_GPM_METRIC_SM_UTIL;
+        metric->nvmlReturn = sm || metric->metricId == NVML_GPM_METRIC_ANY_TENSOR_UTIL ? 0 : NVML_ERROR_NOT_SUPPORTED;
+        READ(metric->value, d, sm ? "sm_activity" : "tensor_activity", (sm ? 80 : 40) * busy(d));
+    }
     return 0;
 }
 

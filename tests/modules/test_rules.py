@@ -4,9 +4,10 @@ import pytest
 
 from torchvitals.modules import costs
 from torchvitals.modules.costs import ModuleCost, memory_advice, module_costs, parents
-from torchvitals.modules.monitor import SHARE, Schedule, next_chosen
+from torchvitals.modules.monitor import EARLY
 from torchvitals.modules.tally import _without
 from torchvitals.records import Event
+from torchvitals.steps.schedule import SHARE, Schedule, next_chosen
 
 
 def event(seconds, **more):
@@ -52,7 +53,7 @@ def test_no_advice_where_nothing_would_be_saved():
 
 
 def simulate(step_seconds, cost_seconds, steps, seed=0):
-    generator, now, schedule, taken, offers = random.Random(seed), 0.0, Schedule(1, 0.0), [], 0
+    generator, now, schedule, taken, offers = random.Random(seed), 0.0, Schedule(1, 0.0, EARLY), [], 0
     for number in range(1, steps + 1):
         offers += now >= schedule.due
         wanted = now >= schedule.due and schedule.wants(number, now)

@@ -15,7 +15,7 @@ SLOW_BACKWARD = {**made.STEP, "backward": 0.08}
 
 
 def compare(before, after, threshold=0.1):
-    return compare_runs(made.run(before), made.run(after), threshold)
+    return compare_runs([made.run(before)], [made.run(after)], threshold)
 
 
 def test_the_interval_is_welchs():
@@ -126,7 +126,7 @@ def test_too_short_a_run_is_not_judged():
 
 
 def test_watched_runs_are_compared_on_memory():
-    comparison = compare_runs(made.watched(), made.watched(seconds=60), 0.1)
+    comparison = compare_runs([made.watched()], [made.watched(seconds=60)], 0.1)
     assert comparison.memory["peak_device"].before == 5 * GIB
     assert "a watched run has no steps" in render(comparison)
 

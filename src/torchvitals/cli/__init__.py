@@ -16,6 +16,8 @@ from torchvitals.version import __version__
 
 COMMANDS = {
     "report": "say where a run's time and memory went",
+    "top": "show what a running job is doing now",
+    "runs": "list the runs of a folder, and how they differ",
     "compare": "show what changed between two runs or two profiler traces",
     "watch": "monitor any process tree and its GPUs from outside",
     "capture": "ask a running job to record a few steps with torch.profiler",
@@ -24,7 +26,7 @@ COMMANDS = {
     "replay": "send the telemetry that a run could not deliver",
     "doctor": "say what is hooked, what is measurable and whether the endpoint answers",
 }
-_REPORT_EXTRA = ("jinja2", "markupsafe", "matplotlib", "msgspec", "numpy")
+_REPORT_EXTRA = ("jinja2", "markupsafe", "matplotlib", "msgspec", "numpy", "rich", "textual")
 
 
 def _run(argv: Sequence[str]) -> int:

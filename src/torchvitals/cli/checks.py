@@ -91,7 +91,7 @@ def destinations() -> Iterator[Check]:
             yield Check(f"{signal} exporter", found, name if found else f"no installed package provides {name!r}")
     if where.wants_folder:
         yield Check("endpoint", None, "none is set, so there is no network traffic")
-    yield _run_folder(Path(settings.load(complain=lambda complaint: None).run_dir or settings.DEFAULT_RUN_DIR))
+    yield _run_folder(settings.run_dir())
 
 
 def _run_folder(path: Path) -> Check:

@@ -15,7 +15,7 @@ from torchvitals.export.otlp import Answer, Exporters
 from torchvitals.guard import say_once
 from torchvitals.runs import folder, protobuf, spool
 from torchvitals.runs.segments import segment_paths
-from torchvitals.settings import DEFAULT_RUN_DIR, load
+from torchvitals.settings import run_dir
 from torchvitals.text import printable
 
 
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    location, _ = folder.find_run(Path(arguments.path or load().run_dir or DEFAULT_RUN_DIR))
+    location, _ = folder.find_run(Path(arguments.path or run_dir()))
     endpoints = destinations.from_environment().endpoints
     if not endpoints:
         raise TorchVitalsError("there is nowhere to send it: set OTEL_EXPORTER_OTLP_ENDPOINT")

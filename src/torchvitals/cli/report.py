@@ -1,7 +1,6 @@
 """`torchvitals report`: say where a run's time and memory went."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
@@ -25,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="PATH",
         help="a run; a folder of runs, of which the newest is taken; or a folder of Flight Recorder dumps "
-        f"(default: ${settings.VARIABLES['run_dir']}, else ./{settings.DEFAULT_RUN_DIR})",
+        f"(default: {settings.RUN_DIR_HELP})",
     )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     parser.add_argument(
@@ -42,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     path, html = arguments.path, arguments.html
     if path is None and isinstance(html, Path) and html.is_dir():  # as in `report --html RUN`
         path, html = html, _IN_THE_RUN
-    path = path or Path(os.environ.get(settings.VARIABLES["run_dir"]) or settings.DEFAULT_RUN_DIR)
+    path = path or settings.run_dir()
     found = _read(path)
     summary = summarize(found)
     folder = found.folder or path

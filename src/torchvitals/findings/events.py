@@ -1,5 +1,7 @@
 """Findings as `torch.finding` events, and back."""
 
+from dataclasses import replace
+
 from torchvitals import names
 from torchvitals.records import Event, Finding, Location, Severity, Value
 
@@ -26,6 +28,11 @@ def finding_event(finding: Finding, time: float) -> Event:
         attributes |= zip(_CODE, (place.file, place.line, place.function), strict=True)
     known = {key: value for key, value in attributes.items() if value is not None}
     return Event(names.FINDING_EVENT, time, finding.summary, known, finding.severity)
+
+
+def update_event(finding: Finding, time: float, state: str) -> Event:
+    event = finding_event(finding, time)
+    return replace(event, name=names.FINDING_UPDATE_EVENT, attributes=event.attributes | {names.FINDING_STATE: state})
 
 
 def finding_from(event: Event, rank: int | None) -> Finding:

@@ -31,6 +31,7 @@ class Accelerator:
     """A device whose part of torch is shaped like `torch.cuda`. Ask it nothing unless `may_ask`."""
 
     has_nvml = False
+    name = "GPU"
 
     def __init__(self, torch: Any, kind: str, index: int) -> None:
         self.kind, self.index = kind, index
@@ -38,6 +39,7 @@ class Accelerator:
         properties = self.api.get_device_properties(index)
         self.total_bytes: int = properties.total_memory
         self._unified = bool(getattr(properties, "is_integrated", False))
+        self.name = str(getattr(properties, "name", kind))
         self.uuid = str(getattr(properties, "uuid", "") or "")
 
     def usage(self) -> Usage:

@@ -36,7 +36,9 @@ class Gpu:
     memory_total: int | None = None
     memory_used: int | None = None
     memory_free: int | None = None
-    utilization: float | None = None  # 0 to 1
+    utilization: float | None = None  # 0 to 1, as are the next two
+    sm_activity: float | None = None
+    tensor_activity: float | None = None
     power_watts: float | None = None
     power_limit_watts: float | None = None
     default_power_limit_watts: float | None = None

@@ -17,6 +17,7 @@ _ALL_LINKS = 2**32 - 1
 # Field values, since `nvmlDeviceGetPcieThroughput` blocks for 20 ms. Older bindings lack names for them.
 _PCIE_FIELDS = [197, 198]
 _NVLINK_FIELDS = [(138, _ALL_LINKS), (139, _ALL_LINKS)]
+_ACTIVITIES = {"sm_activity": 2, "tensor_activity": 5}
 _MAX_EVENTS_A_POLL = 100
 _GPU_IS_LOST = 15
 _PCIE_WRAP_BYTES = 2**32
@@ -35,6 +36,8 @@ class Device:
         self._board = board or handle
         self._counters: dict[str, tuple[int, int]] = {}  # the last reading, and the growth since the first
         self._event_set: Any = None
+        self._samples: list[Any] = []
+        self._sampled = False
         self._pcie_bytes, self._pcie_haste = 0, _MOST_HASTE
         self.xids: Counter[int] = Counter()
         self.new_ecc_errors = 0
@@ -65,6 +68,26 @@ class Device:
 
     def utilization(self) -> Values:
         return {"utilization": self._nvml.nvmlDeviceGetUtilizationRates(self._board).gpu / 100}
+
+    def activity(self) -> Values:
+        """From two samples of the performance counters, which Hopper and later GPUs have."""
+        nvml = self._nvml
+        if not self._samples:
+            if self._board is not self._handle or not nvml.nvmlGpmQueryDeviceSupport(self._board).isSupportedDevice:
+                raise nvml.NVMLError(nvml.NVML_ERROR_NOT_SUPPORTED)
+            self._samples = [nvml.nvmlGpmSampleAlloc() for _ in range(2)]
+        ready, self._sampled = self._sampled, False
+        self._samples.reverse()
+        nvml.nvmlGpmSampleGet(self._board, self._samples[1])
+        self._sampled = True
+        if not ready:
+            return {HASTE: 8.0}
+        request = nvml.c_nvmlGpmMetricsGet_t(nvml.NVML_GPM_METRICS_GET_VERSION, len(_ACTIVITIES), *self._samples)
+        for metric, number in zip(request.metrics, _ACTIVITIES.values(), strict=False):
+            metric.metricId = number
+        nvml.nvmlGpmMetricsGet(request)
+        answers = zip(_ACTIVITIES, request.metrics, strict=False)
+        return {name: metric.value / 100 for name, metric in answers if not metric.nvmlReturn and metric.value >= 0}
 
     def power(self) -> Values:
         return {"power_watts": self._nvml.nvmlDeviceGetPowerUsage(self._board) / 1000}
@@ -190,6 +213,7 @@ QUERIES = (
     Query(Device.throttling, 2),
     Query(Device.clocks, 2),
     Query(Device.temperature, 4),
+    Query(Device.activity, 4),
     Query(Device.energy, 4),
     Query(Device.nvlink, 4),
     *FAULTS,

@@ -20,6 +20,8 @@ def _readings(gpu: Gpu) -> Iterator[tuple[str, float | None, dict[str, Scalar]]]
         yield names.GPU_MEMORY_LIMIT, gpu.memory_total, {names.HW_NAME: gpu.name} if gpu.name else {}
         yield names.GPU_MEMORY_UTILIZATION, gpu.memory_used / gpu.memory_total, {}
     yield names.GPU_UTILIZATION, gpu.utilization, {names.GPU_TASK: "general"}
+    yield names.SM_ACTIVITY, gpu.sm_activity, {}
+    yield names.TENSOR_ACTIVITY, gpu.tensor_activity, {}
     yield names.POWER, gpu.power_watts, hardware
     yield names.GPU_POWER_LIMIT, gpu.power_limit_watts, {}
     yield names.GPU_DEFAULT_POWER_LIMIT, gpu.default_power_limit_watts, {}

@@ -53,6 +53,11 @@ class Builder:
         else:
             self._names.setdefault(key, name)
 
+    def returned(self, scope: Scope, tensor: torch.Tensor) -> None:
+        """It may be a view, which has no node of its own."""
+        if group := self._groups.get(("forward", scope)):
+            group["info"]["shape"] = _shape(tensor)
+
     def knows(self, tensor: torch.Tensor) -> bool:
         return _key(tensor) in self._memory
 

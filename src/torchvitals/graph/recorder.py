@@ -117,8 +117,10 @@ class _Recorder(TorchDispatchMode):
                 self.adopt(module)
             self._enter_scope(self.builder.scope(type(module).__name__, self._paths[id(module)], self._scope))
 
-    def _leave(self, *_: object) -> None:
+    def _leave(self, module: object, inputs: object, output: object) -> None:
         if self._direction == "forward" and threading.get_ident() == self._thread and self._scope:
+            for tensor in _tensors(output)[:1]:
+                self.builder.returned(self._scope, tensor)
             self._enter_scope(self._scope.parent)
 
     def _enter_scope(self, scope: Scope | None) -> None:

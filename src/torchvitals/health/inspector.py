@@ -67,7 +67,7 @@ class Inspector:
 
     def look(self, optimizer: Any) -> list[Any]:
         """Returns the weights that should train."""
-        weights = [weight for weight in _all_weights(optimizer) if weight.requires_grad and weight.is_leaf]
+        weights = [weight for weight in all_weights(optimizer) if weight.requires_grad and weight.is_leaf]
         if self._idle is None or self._idle:
             idle = {id(weight) for weight in weights if weight.grad is None}
             self._idle = idle if self._idle is None else idle & self._idle
@@ -123,7 +123,7 @@ class Inspector:
         return None
 
     def _suspects(self, weights: list[Any]) -> tuple[Suspects, list[Any]] | None:
-        idle, owned = self._idle or set(), {id(w) for each in alive.optimizers.things() for w in _all_weights(each)}
+        idle, owned = self._idle or set(), {id(w) for each in alive.optimizers.things() for w in all_weights(each)}
         found = [(path, module, modules.weights(module)) for path, module in modules.named()]
         in_models = {id(weight) for _, _, own in found for weight in own}
         # Leaving a backbone out of the optimizer is a way to freeze it. Holding tensors that are in no model is not.
@@ -149,7 +149,7 @@ class Inspector:
         return _blame("cut", cut, _size(weights) - size) if cut and size >= MIN_SHARE * _size(weights) else None
 
 
-def _all_weights(optimizer: Any) -> list[Any]:
+def all_weights(optimizer: Any) -> list[Any]:
     return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from torchvitals import names
+from torchvitals import background, names
 from torchvitals.findings.events import finding_event
 from torchvitals.guard import ignoring
 from torchvitals.health import curve
 from torchvitals.health.listener import Listener
 from torchvitals.health.recorded import identity, with_checkpoint
-from torchvitals.health.track import Track
+from torchvitals.health.track import FIELDS, MAX_WAITING, Track
 from torchvitals.hooks.health import PART, ear
 from torchvitals.monitor import Job, Monitor
 from torchvitals.records import Finding, Point
@@ -17,6 +17,7 @@ from torchvitals.runs.folder import write_json
 from torchvitals.steps.metrics import Breakdown
 
 CURVE_SECONDS = 15.0
+AT_A_TIME = 768  # updates, which take a few milliseconds
 
 
 def _wastes_steps(finding: Finding) -> bool:
@@ -37,9 +38,13 @@ class HealthMonitor(Monitor):
         self._counts = {names.SKIPPED_UPDATES: 0, names.NONFINITE_UPDATES: 0}
 
     def tick(self, now: float) -> None:
-        self._listener.scalars.collect()
         live = list(self._listener.tracks.values())
-        self._feed([*(track for track in self._tracks if track not in live), *live], live)
+        tracks = [*(track for track in self._tracks if track not in live), *live]
+        pieces = max((len(track.numbers) // FIELDS for track in tracks), default=0) // AT_A_TIME
+        for _ in range(pieces):
+            self._feed(tracks, live, AT_A_TIME)
+            background.rest()
+        self._feed(tracks, live, MAX_WAITING)
         self._tracks = live
         found = [*(finding for track in live for finding in track.findings()), *self._listener.batches.findings()]
         before, self._holding = self._holding, {}
@@ -75,9 +80,10 @@ class HealthMonitor(Monitor):
     def close(self) -> None:
         self._closed, ear.listener = True, None
 
-    def _feed(self, tracks: list[Track], live: list[Track]) -> None:
+    def _feed(self, tracks: list[Track], live: list[Track], most: int) -> None:
+        self._listener.scalars.collect(2 * most)  # a loss and a weight
         for track in tracks:
-            if (updates := track.take()) is None:
+            if (updates := track.take(most)) is None:
                 continue
             rule = track.nonfinite
             self._counts[names.SKIPPED_UPDATES] -= rule.skipped

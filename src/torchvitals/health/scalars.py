@@ -114,9 +114,11 @@ class Scalars:
             total = total % (2**_CHECKSUM_BITS - 3)
         return self.first(total.float())
 
-    def collect(self) -> None:
+    def collect(self, most: int) -> None:
         """On any one thread."""
-        while self._waiting and (bits := ctypes.c_uint32.from_address(self._waiting[0][1][1])).value != _MARK:
+        for _ in range(min(len(self._waiting), most)):
+            if (bits := ctypes.c_uint32.from_address(self._waiting[0][1][1])).value == _MARK:
+                return
             later, slot = self._waiting.popleft()
             later.value, later.plus = _float_at(slot[1]).value + (number(later.plus) or 0.0), None
             bits.value = _MARK

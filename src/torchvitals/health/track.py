@@ -11,7 +11,7 @@ from torchvitals.budget import Budget
 from torchvitals.health import modules
 from torchvitals.health.bugs import Bugs, Inspection, bug
 from torchvitals.health.diverging import Diverging
-from torchvitals.health.inspector import Inspector, next_inspection
+from torchvitals.health.inspector import Inspector, all_weights, next_inspection
 from torchvitals.health.nonfinite import Nonfinite
 from torchvitals.health.replicas import fingerprint
 from torchvitals.health.scalars import Later, Reading, Scalars, local, number
@@ -77,7 +77,7 @@ class Track:
 
     def note_eval_mode(self, model: Any, optimizer: Any, since: int) -> None:
         """`model` has trained before, and has now been in eval mode for some updates."""
-        owned = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+        owned = set(map(id, all_weights(optimizer)))
         parts = list(modules.named(model))
         trains = any(id(w) in owned and w.grad is not None for _, part in parts for w in modules.weights(part))
         affected = [path for path, part in parts if not part.training and _depends_on_mode(part)]
@@ -138,12 +138,12 @@ class Track:
 
     # On the monitor's thread.
 
-    def take(self) -> Updates | None:
-        """The updates whose numbers have all arrived."""
+    def take(self, most: int) -> Updates | None:
+        """The first updates whose numbers have all arrived."""
         collected, numbers = self._scalars.collected, self.numbers
         while self._later and self._later[0][0] <= collected:
             self._later.popleft()[1]()
-        count = len(numbers) // FIELDS
+        count = min(len(numbers) // FIELDS, most)
         flat = [numbers.popleft() for _ in range(count * FIELDS)]
         ready = FIELDS * sum(asked <= collected for asked in flat[::FIELDS]) if self._scalars.asked else len(flat)
         numbers.extendleft(reversed(flat[ready:]))

@@ -1,13 +1,29 @@
-"""Reword a forecast that was raised live, once it has come true or lapsed."""
+"""Judge a forecast that was made live, which may have come true, lapsed, or been about someone else."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from torchvitals import names
-from torchvitals.records import Finding, Process
+from torchvitals.memory.forecast import ALERT
+from torchvitals.records import Finding, Process, Scalar
 
 _FUTURE = re.compile(r" (?:may run out|will run out in about [^:]*): ")
+
+
+def time_to_oom(process: Process, pool: Mapping[str, Scalar]) -> float | None:
+    """For a job that is running. The host's pool may be the whole machine, whose growth is no forecast for the job."""
+    eta = process.last.value(names.OOM_ETA, pool) if process.state == "running" else None
+    if eta is None or pool.get(names.POOL) != "host" or (process.last.value(names.OOM_RISK, pool) or 0.0) >= ALERT:
+        return eta
+    growing = list(takewhile(lambda shot: shot.value(names.OOM_ETA, pool) is not None, reversed(process.snapshots)))
+    before = process.snapshots[-min(len(growing) + 3, len(process.snapshots))]
+    own, whole = (
+        (process.last.value(metric, where) or 0.0) - (before.value(metric, where) or 0.0)
+        for metric, where in ((names.TREE_MEMORY, {}), (names.MEMORY_USAGE, pool))
+    )
+    return eta if own > whole / 4 else None
 
 
 def settle(recorded: Sequence[Finding], processes: Sequence[Process]) -> list[Finding]:

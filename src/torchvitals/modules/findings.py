@@ -6,7 +6,7 @@ from torchvitals import names
 from torchvitals.findings.window import on_device
 from torchvitals.modules.costs import ModuleCost, memory_advice, module_costs
 from torchvitals.records import Event, Finding, Process
-from torchvitals.text import format_bytes, format_seconds
+from torchvitals.text import format_bytes, format_seconds, module_name
 
 # Activations matter when they cap the batch size, that is, when a few times as many would not fit.
 ACTIVATION_SHARE = 0.25
@@ -17,11 +17,13 @@ def slower_module(usual: Iterable[Event], slow: Iterable[Event], phase: str, sec
     if phase not in ("forward", "backward"):
         return None
     before = {cost.path: _seconds(cost, phase) for cost in module_costs(usual)}
-    after = {cost.path: _seconds(cost, phase) for cost in module_costs(slow) if cost.path in before}
+    costs = {cost.path: cost for cost in module_costs(slow) if cost.path in before}
+    after = {path: _seconds(cost, phase) for path, cost in costs.items()}
     path = max(after, key=lambda path: after[path] - before[path], default="")
     if not path or after[path] - before[path] < seconds / 2:
         return None
-    return path, f"{path} takes {format_seconds(after[path])} in {phase}, against {format_seconds(before[path])}"
+    name = module_name(path, costs[path].class_name)
+    return path, f"{name} takes {format_seconds(after[path])} in {phase}, against {format_seconds(before[path])}"
 
 
 def _seconds(cost: ModuleCost, phase: str) -> float:

@@ -12,17 +12,11 @@ from torchvitals.modules.tally import Recording, cost_seconds
 from torchvitals.monitor import Job, Monitor
 from torchvitals.records import Event, Value
 from torchvitals.steps.calls import BACKWARD, COMMUNICATION, Step, StepProbe
-from torchvitals.steps.sampling import chosen
+from torchvitals.steps.schedule import Allowance, Schedule
 from torchvitals.steps.tape import local
 
-SHARE = 0.000_25  # of the job's time, once the early steps are done
-
-# Early steps, counted from the process's first, each with the most that those before it may have cost. The first two
-# steps hold one-off work, and three samples are the fewest whose median ignores an outlier.
+# The first two steps hold one-off work, and three samples are the fewest whose median ignores an outlier.
 EARLY = ((3, math.inf), (6, 1.0), (11, 1.0), (19, 0.03), (30, 0.03))
-# No detail step starts, or goes on, if it would take them all past this allowance. A large model waits until it fits.
-ALLOWED_SECONDS = 0.3
-ALLOWED_SHARE = 0.01
 
 
 class DetailMonitor(Monitor):
@@ -44,64 +38,6 @@ class DetailMonitor(Monitor):
         self._probe.flush()
 
 
-class Schedule:
-    """Says which steps are detail steps, and for how long it need not be asked."""
-
-    def __init__(self, number: int, now: float) -> None:
-        self.due = now
-        self._early = [(number + count - 1, allowance) for count, allowance in EARLY]
-        self._target = self._early.pop(0)[0]
-        self._spent_seconds = 0.0
-        self._misses = 0
-        self._since = (number, now)  # the last detail step, from which the pace is measured
-        self._reached = (number, now)
-        self._repeats = 0
-
-    def wants(self, number: int, now: float) -> bool:
-        self._repeats += 1
-        if number != self._reached[0]:
-            self._reached, self._repeats = (number, now), 0
-        if number >= self._target:
-            return True
-        # Come back half way there. While no train step passes, as in evaluation, come back less and less often.
-        halfway = self._pace(number, now) * (self._target - number - 16) / 2
-        patience = (now - self._reached[1]) / 8 if self._repeats > 8 else 0.0
-        self.due = now + min(10.0, max(halfway, patience))
-        return False
-
-    def done(self, number: int, now: float, step_seconds: float, cost_seconds: float) -> None:
-        self._spent_seconds += cost_seconds
-        self._misses = 0
-        self.due = now
-        if self._early and self._spent_seconds < self._early[0][1]:
-            self._target = max(self._early.pop(0)[0], number + 2)
-        else:
-            self._early.clear()
-            pace = min(step_seconds, self._pace(number + 1, now) or step_seconds)
-            steps = max(16.0, cost_seconds / SHARE / max(pace, 1e-6))
-            self._target = next_chosen(number, math.ceil(math.log2(steps)))
-        self._since = (number + 1, now)
-
-    def missed(self, now: float, cost_seconds: float) -> None:
-        """The step was no train step. Try the next at once, then back off until trying fits the budget."""
-        self._misses += 1
-        self.due = now + (cost_seconds * min(2.0 ** min(self._misses, 30), 1 / SHARE) if self._misses > 2 else 0)
-
-    def _pace(self, number: int, now: float) -> float:
-        return (now - self._since[1]) / (number - self._since[0]) if number > self._since[0] else 0.0
-
-
-def next_chosen(number: int, level: int) -> int:
-    """One step of the next block of 2**level steps, picked by hashed coin tosses.
-
-    The steps of a level are among those of every lower one, so ranks coincide even if their levels differ.
-    """
-    block = (number >> level) + 1
-    for height in range(level, 0, -1):
-        block = 2 * block + chosen(block * 64 + height, 0.5)
-    return block
-
-
 class _Probe(StepProbe):
     name = DETAIL
     due = 0.0
@@ -112,24 +48,24 @@ class _Probe(StepProbe):
         self.stretch = 1
         self._recorder: Recorder | None = None
         self._waiting: list[tuple[Recorder, int, float]] = []  # at most one, until its device events have passed
-        self._began = self._spent_seconds = self._last_cost_seconds = 0.0
+        self._allowance, self._last_cost_seconds = Allowance(), 0.0
 
     def begin(self, number: int, now: float) -> bool:
         if self._waiting and not self._collect():
             return False
         if self._schedule is None:
-            self._schedule, self._began = Schedule(self._job.settings.step_offset + 1, now), now
+            self._schedule = Schedule(self._job.settings.step_offset + 1, now, EARLY)
         if self.stretch != self._job.stretch:
-            self._schedule, self.stretch, self._last_cost_seconds = Schedule(number, now), self._job.stretch, 0.0
+            self._schedule, self.stretch = Schedule(number, now, EARLY), self._job.stretch
+            self._last_cost_seconds = 0.0
         wanted = now >= self._schedule.due and self._recorder is None and self._schedule.wants(number, now)
         self.due = self._schedule.due
         if not wanted:
             return False
-        allowed_seconds = ALLOWED_SECONDS + (now - self._began) * ALLOWED_SHARE - self._spent_seconds
-        if (lacking_seconds := self._expected_cost_seconds() - allowed_seconds) > 0:
-            self.due = now + lacking_seconds / ALLOWED_SHARE
+        if wait_seconds := self._allowance.wait_seconds(self._expected_cost_seconds(), now):
+            self.due = now + wait_seconds
             return False
-        self._recorder = local.thread.detail = Recorder(local.thread, allowed_seconds)
+        self._recorder = local.thread.detail = Recorder(local.thread, self._allowance.left_seconds(now))
         return True
 
     def switch(self, old: int, new: int, now: float) -> None:
@@ -144,7 +80,7 @@ class _Probe(StepProbe):
         recorder.after_backward()
         recording = recorder.recording
         cost = recording.cost_seconds()
-        self._spent_seconds += cost
+        self._allowance.spend(cost)
         if step is not None and recording.switches:
             step.perturbed = True
         if recorder.abandoned:

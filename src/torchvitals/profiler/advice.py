@@ -26,6 +26,15 @@ def _time(worker: Row) -> Iterator[tuple[str, str, str]]:
             if in_process
             else "Raise num_workers, or make each sample cheaper to load.",
         )
+    for row in worker["functions"][:1]:
+        share = row["self_host_us"] / sum(each["duration_us"] for each in worker["steps"])
+        # The host may be there only to wait, for the loader or the device.
+        if min(share, step["breakdown_us"]["other"] / step["duration_us"]) > 0.25:
+            yield (
+                "python",
+                f"{share:.0%} of a step is Python, in {row['name']}.",
+                "Run it less often, vectorise it, or move it off the training thread.",
+            )
     if (share := step["breakdown_us"]["communication"] / step["duration_us"]) > 0.10:
         yield (
             "communication",

@@ -12,6 +12,7 @@ from torchvitals.profiler.advice import advise
 from torchvitals.profiler.calls import CallTree
 from torchvitals.profiler.drawing import drawings
 from torchvitals.profiler.files import MAX_BYTES, NotATraceError, trace_files
+from torchvitals.profiler.functions import function_rows
 from torchvitals.profiler.kernels import gpu_rows, kernel_rows, uses_tensor_cores
 from torchvitals.profiler.memory import device_memories
 from torchvitals.profiler.modules import ModuleTree
@@ -19,6 +20,11 @@ from torchvitals.profiler.operators import OperatorTables
 from torchvitals.profiler.reader import read_trace
 from torchvitals.profiler.steps import activity_covers, find_steps, mean_step, step_rows
 from torchvitals.profiler.trace import Row, Trace
+
+_NO_KERNELS = (
+    "GPU activity is missing: it has kernel launches but no kernels, as when CUPTI fails or another tool holds it; "
+    "the figures are the host's alone"
+)
 
 
 @dataclass
@@ -60,12 +66,13 @@ def analyse_trace(trace: Trace, page_share: float = 0) -> Worker:
         "annotations": operators.annotations(),
         "operators_by_shape": operators.by_shape(),
         "operators_by_stack": operators.by_stack(),
+        "functions": function_rows(trace, steps),
         "kernels": kernel_rows(tree, tensor_cores, by_launch=False),
         "kernels_by_launch": kernel_rows(tree, tensor_cores, by_launch=True),
         "memory": [memory.summary() for memory in memories],
         "modules": modules.rows(),
         "distributed": None,
-        "warnings": trace.warnings,
+        "warnings": trace.warnings + [_NO_KERNELS] * _lacks_kernels(tree),
     }
     figures["advice"] = advise(figures)
     computation = covers["kernel" if len(trace.device_ops) else "cpu_op"]
@@ -75,6 +82,10 @@ def analyse_trace(trace: Trace, page_share: float = 0) -> Worker:
         collectives.overlap_rows(steps, computation, covers["communication"]),
         collectives.find_collectives(tree, steps),
     )
+
+
+def _lacks_kernels(tree: CallTree) -> bool:
+    return not tree.is_kernel.any() and bool(tree.trace.named(tree.trace.calls, r"Launch\w*Kernel|GraphLaunch").any())
 
 
 def _files(paths: Sequence[Path]) -> dict[Path, bool]:

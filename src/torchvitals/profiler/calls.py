@@ -9,7 +9,12 @@ STEP = r"^ProfilerStep#\d+$"
 LOADER = r"^enumerate\(DataLoader\)#|^enumerate\(DataPipe\)#"
 _OPTIMIZER = r"^Optimizer\.\w+#"
 COLLECTIVE = r"^(?:nccl|gloo|mpi|ucc|xccl):"
-COLLECTIVE_KERNEL = r"^(?:void )?(?:nccl|rccl|msccl)\w*Kernel"
+# NCCL and its kin; DeepEP and pplx for experts; NVSHMEM; and the all-reduces of vLLM, torch and Transformer Engine.
+COLLECTIVE_KERNEL = (
+    r"^(?:void )?(?:(?:nccl|rccl|msccl)\w*Kernel|nvshmemi?_|userbuffers_|(?:[\w:]|\(anonymous namespace\))*?"
+    r"(?:(?:deep_ep|\bep)::(?:inter|intra)node(?:_ll)?::(?!get_dispatch_layout)|pplx::\w*(?:dispatch|combine)"
+    r"|cross_device_reduce|(?:one_shot|two_shot|multimem)_all_(?:reduce|gather)))"
+)
 # The two clocks that time operators and runtime calls disagree by a few microseconds.
 _CLOCK_SLACK_NS = 20_000
 

@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from torchvitals import names, registry
@@ -40,7 +40,7 @@ class CaptureMonitor(Monitor):
         super().__init__(job)
         self._mailbox = registry.Mailbox(registry.registry_folder(), os.getpid())
         self._request_file = str(self._mailbox.request)
-        self._registered: tuple[int, float] | None = None
+        self._registered: tuple[object, float] | None = None
         self._closed = False
         self._probe = _Probe(job, self._reply)
         if job.settings.capture_steps:  # from the second step, as the first is all one-off work
@@ -52,8 +52,10 @@ class CaptureMonitor(Monitor):
     def tick(self, now: float) -> None:
         if self._closed:
             return
-        if self._registered is None or self._registered[0] != self.job.rank or now > self._registered[1]:
-            self._register(now)
+        folder = self.job.run_folder
+        facts = {"run": self.job.run_id, "rank": self.job.rank, "folder": folder and str(folder)}
+        if self._registered is None or self._registered[0] != facts or now > self._registered[1]:
+            self._register(facts, now)
         if os.access(self._request_file, os.F_OK):
             self._answer()
 
@@ -62,13 +64,13 @@ class CaptureMonitor(Monitor):
         self._probe.close()
         registry.remove(self._mailbox.entry, self._mailbox.request)
 
-    def _register(self, now: float) -> None:
+    def _register(self, facts: Mapping[str, object], now: float) -> None:
         if self._registered is None:
             registry.sweep(self._mailbox.folder)
-        self._registered = (self.job.rank, now + RENEW_SECONDS)
+        self._registered = (facts, now + RENEW_SECONDS)
         script = os.path.basename(sys.argv[0]) if sys.argv else ""
         with ignoring(OSError):  # with no folder to write to, the command says that it finds no job
-            self._mailbox.register({"run": self.job.run_id, "rank": self.job.rank, "script": script})
+            self._mailbox.register({**facts, "script": script})
 
     def _answer(self) -> None:
         asked = self._mailbox.get(self._mailbox.request)

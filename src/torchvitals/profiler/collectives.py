@@ -50,7 +50,7 @@ def find_collectives(tree: CallTree, steps: Steps) -> list[Collective]:
         collective, group, size = trace.messages[message]
         if size is None and shape >= 0:
             size = trace.shapes[shape].first_bytes
-        title = trace.names[label] if label >= 0 else f"nccl:{collective or _verb(trace.names[name])}"
+        title = trace.names[label] if label >= 0 else _title(trace.names[name], collective)
         found.append((time, Collective(title, group, step, start, end, size)))
     hosted = operators.take(tree.is_collective & ~trace.named(operators, "^nccl:"))
     columns = (hosted.name, hosted.shape, steps.launched_in(hosted.start), hosted.start, hosted.end)
@@ -59,9 +59,11 @@ def find_collectives(tree: CallTree, steps: Steps) -> list[Collective]:
     return [collective for _, collective in sorted(found, key=lambda pair: pair[0])]
 
 
-def _verb(kernel: str) -> str:
+def _title(kernel: str, collective: str) -> str:
+    if not re.match(r"(?:void )?\w*ccl", kernel):
+        return re.split(r"[<(]", kernel.removeprefix("void ").replace("(anonymous namespace)::", ""))[0]
     match = _KERNEL_VERB.search(kernel)
-    return match[1] if match else "kernel"
+    return f"nccl:{collective or (match[1] if match else 'kernel')}"
 
 
 def overlap_rows(steps: Steps, computation: Cover, communication: Cover) -> list[Row]:

@@ -10,9 +10,11 @@ from torchvitals.profiler.trace import Ints, Mask, Row, Trace, entry
 
 # A trace has no counter for this, but libraries put the matrix instruction or its tile in the kernel's name: cuBLAS,
 # cuDNN, CUTLASS and FlashAttention on NVIDIA, and Tensile and Composable Kernel for AMD's Matrix Cores.
+# Others have only their kind in it: products of narrow types, and attention without its helpers.
 _TENSOR_CORE = (
-    r"^(?!.*_ffma).*?(?:[hsic](?:884|1688|16816|8816)|16816|[hi]mma|xmma_|wmma|gmma|tensorop|nvjet_|flash_(?:fwd|bwd)"
-    r"|fmha|_sdpa_|_MI\d+x\d+|mfma|[Xx]dl)"
+    r"^(?!.*(?:_ffma|Simt|_simt|(?:Pre|Post)process|FlashAttnFwdCombine)).*?(?:[hsic](?:884|1688|16816|8816)|16816|[hi]mma|xmma_|wmma|gmma|tensorop|nvjet_|flash_(?:fwd|bwd)"
+    r"|fmha|_sdpa_|_MI\d+x\d+|mfma|[Xx]dl|[GU]MMA|MMA_Atom|TensorOp|FlashAttn(?:Fwd|Bwd)|compute_attn"
+    r"|^_attn_(?:fwd|bwd)$|(?:fp8|bf16|fp16)\w*(?:_gemm|::Gemm)|marlin)"
 )
 
 

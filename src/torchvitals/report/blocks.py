@@ -32,7 +32,7 @@ def blocks(ranks: Sequence[Process], mode: str) -> list[Block]:
     edges = [found for process in ranks if len(found := steady_snapshots(process, mode)) > 1]
     count = min((len(found) - 1 for found in edges), default=0)
     by_rank = [[_block(*pair, mode) for pair in pairwise(_cut(found, mode, count))] for found in edges]
-    return [_mean(column) for column in zip(*by_rank, strict=False)]
+    return [mean_block(column) for column in zip(*by_rank, strict=False)]
 
 
 def steady_snapshots(process: Process, mode: str) -> list[Snapshot]:
@@ -81,7 +81,7 @@ def _block(first: Snapshot, last: Snapshot, mode: str) -> Block:
     )
 
 
-def _mean(ranks: Sequence[Block]) -> Block:
+def mean_block(ranks: Sequence[Block]) -> Block:
     def by_phase(tables: Sequence[dict[str, float]]) -> dict[str, float]:
         seen = [phase for phase in names.PHASES if any(phase in table for table in tables)]
         return {phase: fmean(table.get(phase, 0.0) for table in tables if table) for phase in seen}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, variance
+from statistics import fmean, pvariance, variance
 from typing import NamedTuple
 
 # Student's t at 97.5%, by degrees of freedom. Between rows the wider one applies.
@@ -39,8 +39,24 @@ def change(before: Sequence[float], after: Sequence[float], trim: float = 0.0) -
     if total == 0:
         return Change(first, second, 0.0)
     freedom = 1 / ((first_variance / total) ** 2 / first_freedom + (second_variance / total) ** 2 / second_freedom)
-    t = _T[max(row for row in _T if row <= freedom + 1e-9)]
-    return Change(first, second, t * math.sqrt(total))
+    return Change(first, second, _t(freedom) * math.sqrt(total))
+
+
+def change_between_runs(before: Sequence[float], after: Sequence[float]) -> Change:
+    """Student's test. Runs on one machine share their noise, which a few of them cannot show for each side apart."""
+    freedom = len(before) + len(after) - 2
+    if freedom < 1:
+        return Change(fmean(before), fmean(after))
+    pooled = sum(pvariance(values) * len(values) for values in (before, after)) / freedom
+    return Change(fmean(before), fmean(after), _t(freedom) * math.sqrt(pooled / len(before) + pooled / len(after)))
+
+
+def trimmed_mean(values: Sequence[float], trim: float) -> float:
+    return _trimmed(values, trim)[0] if len(values) > 1 else values[0]
+
+
+def _t(freedom: float) -> float:
+    return _T[max(row for row in _T if row <= freedom + 1e-9)]
 
 
 def _trimmed(values: Sequence[float], trim: float) -> tuple[float, float, int]:

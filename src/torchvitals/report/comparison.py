@@ -1,36 +1,24 @@
 """What changed between two runs, and whether that is a regression."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from torchvitals import names
-from torchvitals.modules.costs import module_costs
 from torchvitals.records import Run
 from torchvitals.report import words
-from torchvitals.report.blocks import MOST_BLOCKS, Block, blocks, steady_snapshots, warm_up_steps
-from torchvitals.report.changes import Change, change
-from torchvitals.report.charts import spread
-from torchvitals.report.summary import Summary, detail_events, finite, latest_attempt, summarize
-from torchvitals.runs.reader import kept_steps
-from torchvitals.steps.spans import phase_seconds
+from torchvitals.report.blocks import MOST_BLOCKS, Block
+from torchvitals.report.changes import Change, change, change_between_runs
+from torchvitals.report.sides import TRIM, Side, compiled_paths, joined, side_of
+from torchvitals.report.summary import Summary, finite, summarize
+from torchvitals.text import module_name
 
-_TRIM = 0.25  # so that a burst of another program's load, in a quarter of the blocks, does not decide the matter
-_FEW_BLOCKS = 4
 _SAME_BATCH = 0.02
 # Smaller changes in peak memory happen by themselves: a process's share of libraries depends on what else is running.
 _MEMORY_FLOORS = {"peak_host": 256 * 2**20, "peak_device": 16 * 2**20}
-_Key = TypeVar("_Key")
 
-
-@dataclass
-class Side:
-    """One of the two runs, as sets of measurements."""
-
-    summary: Summary
-    blocks: list[Block]
-    modules: dict[str, list[float]]  # own seconds, one for each detail step
-    memory: dict[str, list[float]]
+_Test = Callable[[Sequence[float], Sequence[float]], Change]
 
 
 @dataclass
@@ -58,7 +46,19 @@ class Comparison:
             name: found
             for name, floor in _MEMORY_FLOORS.items()
             if (found := self.memory.get(name)) and found.difference > max(floor, self.threshold * found.before)
+            if found.margin is None or found.is_clear
         }
+
+    @property
+    def crash(self) -> Summary | None:
+        """A run of B that died. One that was stopped counts too, unless that is how these runs end."""
+        bad = {"failed", "killed", "terminated", "interrupted"}
+        bad -= {"terminated", "interrupted"} & {each.state for each in self.before.summaries}
+        return next((each for each in self.after.summaries if each.state in bad), None)
+
+    @property
+    def is_worse(self) -> bool:
+        return bool(self.crash or self.regressions)
 
     @property
     def improvements(self) -> dict[str, Change]:
@@ -70,8 +70,8 @@ class Comparison:
     def as_json(self) -> dict[str, Any]:
         document: dict[str, Any] = finite(
             {
-                "regression": bool(self.regressions),
-                "regressions": list(self.regressions),
+                "regression": self.is_worse,
+                "regressions": ["crash"] * bool(self.crash) + list(self.regressions),
                 "threshold": self.threshold,
                 "before": _side_json(self.before),
                 "after": _side_json(self.after),
@@ -86,79 +86,50 @@ class Comparison:
         return document
 
 
-def compare_runs(first: Run, second: Run, threshold: float) -> Comparison:
-    summaries = summarize(first), summarize(second)
+def compare_runs(first: Sequence[Run], second: Sequence[Run], threshold: float) -> Comparison:
+    runs = [*first, *second]
+    summaries = list(map(summarize, runs))
     mode = "train" if any(summary.steps["train"] for summary in summaries) else "eval"
-    before, after = _side(first, summaries[0], mode), _side(second, summaries[1], mode)
-    modules = _changes(before.modules, after.modules)
-    time = dict(_time_changes(before, after, mode))
+    sides = [side_of(*pair, mode, compiled_paths(summaries)) for pair in zip(runs, summaries, strict=True)]
+    typical: _Test
+    mean: _Test
+    if len(runs) > 2:
+        before, after = joined(sides[: len(first)]), joined(sides[len(first) :])
+        typical = mean = change_between_runs
+    else:
+        (before, after), typical, mean = sides, partial(change, trim=TRIM), change
+    modules = _changes(before.modules, after.modules, typical)
+    time = dict(_time_changes(before, after, mode, typical, mean))
     return Comparison(
         before,
         after,
         threshold,
         time,
-        phases=_phase_changes(before, after, lambda block: block.phases),
-        device_phases=_phase_changes(before, after, lambda block: block.device_phases),
+        phases=_phase_changes(before, after, lambda block: block.phases, mean),
+        device_phases=_phase_changes(before, after, lambda block: block.device_phases, mean),
         modules=dict(sorted(modules.items(), key=lambda item: -abs(item[1].difference))),
-        memory=_changes(before.memory, after.memory),
+        memory=_changes(before.memory, after.memory, typical),
         notes=list(_notes(before, after, time)),
     )
 
 
-def _side(run: Run, summary: Summary, mode: str) -> Side:
-    modules: dict[str, list[float]] = {}
-    saved = []
-    for event in detail_events(run):
-        costs = module_costs([event])
-        saved.append(float(sum(cost.saved_bytes for cost in costs)))
-        for cost in costs:
-            modules.setdefault(cost.path, []).append(cost.self_seconds)
-    ranks = latest_attempt(run)
-    steady = spread(steady_snapshots(ranks[0], mode) if summary.training else ranks[0].snapshots, MOST_BLOCKS)
-    memory: dict[str, Sequence[float | None]] = {
-        "peak_host": [summary.resources.peak_host_memory_bytes],
-        "peak_device": [summary.resources.peak_device_memory_bytes],
-        "usual_host": [shot.value(names.TREE_MEMORY) for shot in steady],
-        "usual_device": [shot.value(names.RESERVED) or shot.value(names.TREE_GPU_MEMORY) for shot in steady],
-        "activations": saved,
-    }
-    readings = {name: [float(value) for value in values if value is not None] for name, values in memory.items()}
-    found = blocks(ranks, mode)
-    if len(found) < _FEW_BLOCKS:
-        found = max(found, _single_steps(replace(run, processes=ranks[:1]), mode), key=len)
-    return Side(summary, found, modules, readings)
+def _changes(before: Mapping[str, list[float]], after: Mapping[str, list[float]], test: _Test) -> dict[str, Change]:
+    return {key: test(values, after[key]) for key, values in before.items() if values and after.get(key)}
 
 
-def _single_steps(run: Run, mode: str) -> list[Block]:
-    """For a run too short to have blocks: the steps that were kept. Those kept for being slow are no fair sample."""
-    total = run.processes[0].last.steps(mode)
-    steps = [
-        Block(1, root.seconds, phase_seconds(root), {})
-        for _, root in kept_steps(run)
-        if root.attributes[names.MODE] == mode and root.attributes.get(names.STEP_KEPT) not in ("slow", "detail")
-        if not root.error and isinstance(number := root.attributes[names.STEP_NUMBER], int)
-        if warm_up_steps(total) < number != total
-    ]
-    return spread(steps, MOST_BLOCKS) if len(steps) >= _FEW_BLOCKS else []
-
-
-def _changes(before: Mapping[_Key, Sequence[float]], after: Mapping[_Key, Sequence[float]]) -> dict[_Key, Change]:
-    return {key: change(values, after[key], _TRIM) for key, values in before.items() if values and after.get(key)}
-
-
-def _time_changes(before: Side, after: Side, mode: str) -> Iterator[tuple[str, Change]]:
+def _time_changes(before: Side, after: Side, mode: str, typical: _Test, mean: _Test) -> Iterator[tuple[str, Change]]:
     if before.blocks and after.blocks:
-        steps = [[block.step_seconds for block in side.blocks] for side in (before, after)]
-        yield "typical_step", change(steps[0], steps[1], _TRIM)
-        yield "mean_step", change(steps[0], steps[1])
         first, second = _batch_size(before.summary), _batch_size(after.summary)
+        units = {"step": (1.0, 1.0)}
         if first and second and abs(second / first - 1) > _SAME_BATCH:
-            samples = [seconds / first for seconds in steps[0]], [seconds / second for seconds in steps[1]]
-            yield "typical_sample", change(*samples, _TRIM)
-            yield "mean_sample", change(*samples)
+            units["sample"] = first, second
+        for unit, (a, b) in units.items():
+            yield f"typical_{unit}", typical([t / a for t in before.typical], [t / b for t in after.typical])
+            means = [[block.step_seconds / size for block in side.blocks] for side, size in ((before, a), (after, b))]
+            yield f"mean_{unit}", mean(means[0], means[1])
     elif mode in before.summary.step_seconds and mode in after.summary.step_seconds:
         yield "mean_step", Change(before.summary.step_seconds[mode], after.summary.step_seconds[mode])
-    yield "wall", Change(before.summary.wall_seconds, after.summary.wall_seconds)
+    yield "wall", Change(before.mean(lambda each: each.wall_seconds), after.mean(lambda each: each.wall_seconds))
 
 
 def _batch_size(summary: Summary) -> float:
@@ -166,13 +137,15 @@ def _batch_size(summary: Summary) -> float:
     return (summary.samples_per_second or 0.0) / (summary.steps_per_second or 1.0)
 
 
-def _phase_changes(before: Side, after: Side, pick: Callable[[Block], dict[str, float]]) -> dict[str, Change]:
+def _phase_changes(
+    before: Side, after: Side, pick: Callable[[Block], dict[str, float]], test: _Test
+) -> dict[str, Change]:
     first, second = ([table for block in side.blocks if (table := pick(block))] for side in (before, after))
     if not first or not second:
         return {}
     # Untrimmed, so that the phases add up, and a checkpoint in a few of the blocks still shows.
     return {
-        phase: change([table.get(phase, 0.0) for table in first], [table.get(phase, 0.0) for table in second])
+        phase: test([table.get(phase, 0.0) for table in first], [table.get(phase, 0.0) for table in second])
         for phase in names.PHASES
         if any(table.get(phase) for table in first + second)
     }
@@ -184,16 +157,15 @@ def _notes(before: Side, after: Side, time: Mapping[str, Change]) -> Iterator[st
     if before.summary.world_size != after.summary.world_size:
         yield f"A had {before.summary.world_size} ranks and B had {after.summary.world_size}."
     for letter, side, other in (("A", before, after), ("B", after, before)):
-        if side.summary.state != "finished":
-            yield f"{letter} {words.outcome(side.summary)}."
+        yield from (f"{letter} {words.outcome(each)}." for each in side.summaries if each.state != "finished")
         if side.blocks and sum(block.steps for block in side.blocks) <= MOST_BLOCKS:
             yield f"{letter} is measured on a few single steps, so its intervals may be too narrow."
         if side.summary.attempts > 1:
             yield f"{letter} was restarted; step times are from its last attempt."
         if other.modules and (own := side.modules.keys() - other.modules.keys()):
-            yield f"Modules only in {letter}: {len(own)}, such as {words.module_name(min(own))}."
+            yield f"Modules only in {letter}: {len(own)}, such as {module_name(min(own))}."
         yield from (f"{letter}: {warning}" for warning in side.summary.warnings[:3])
-    known = {finding.kind for finding in words.problems(before.summary)}
+    known = {finding.kind for each in before.summaries for finding in words.problems(each)}
     yield from (f"New in B: {found.summary}" for found in words.problems(after.summary) if found.kind not in known)
 
 
@@ -201,6 +173,7 @@ def _side_json(side: Side) -> dict[str, Any]:
     return {
         "run_id": side.summary.run_id,
         "name": side.summary.name,
+        "runs": [each.run_id for each in side.summaries],
         "steps": side.summary.steps,
         "blocks": len(side.blocks),
     }

@@ -5,8 +5,9 @@ from itertools import islice
 
 from torchvitals.report import words
 from torchvitals.report.changes import Change
-from torchvitals.report.comparison import Comparison, Side
-from torchvitals.text import format_bytes, format_seconds
+from torchvitals.report.comparison import Comparison
+from torchvitals.report.sides import Side
+from torchvitals.text import format_bytes, format_seconds, module_name
 
 _MODULES = 5
 _LABELS = {
@@ -26,7 +27,7 @@ _Format = Callable[[float], str]
 
 def render(comparison: Comparison) -> str:
     changed = islice(comparison.modules.items(), _MODULES)
-    modules = {words.module_name(path): found for path, found in changed if found.difference}
+    modules = {_module(comparison, path): found for path, found in changed if found.difference}
     sections = [
         [line for text in _verdict(comparison) for line in words.wrap("", text)],
         [*words.wrap("A  ", _describe(comparison.before)), *words.wrap("B  ", _describe(comparison.after))],
@@ -35,7 +36,7 @@ def render(comparison: Comparison) -> str:
         _table("On the GPU, per step", _visible(comparison.device_phases), format_seconds),
         _table("Modules that changed most", modules, format_seconds),
         _table("Memory", _labelled(comparison.memory), format_bytes),
-        [line for note in comparison.notes for line in words.wrap("Note: ", note)],
+        [line for note in comparison.notes + _caution(comparison) for line in words.wrap("Note: ", note)],
     ]
     return "\n\n".join("\n".join(line.rstrip() for line in section) for section in sections if section)
 
@@ -43,13 +44,16 @@ def render(comparison: Comparison) -> str:
 def _verdict(comparison: Comparison) -> Iterator[str]:
     regressions, judged = comparison.regressions, comparison.judged
     slower = [name for name in regressions if name in judged]
+    if crash := comparison.crash:
+        causes = [finding.summary for finding in words.problems(crash)[:1]]
+        yield " ".join((f"REGRESSION: B {words.outcome(crash)}.", *causes))
     for name in slower[:1]:
         yield f"REGRESSION: {_speed(name, judged[name])}."
         yield from _cause(comparison, +1)
     for name, found in regressions.items():
         if name not in judged:
             yield f"REGRESSION: {_LABELS[name]} rose from {format_bytes(found.before)} to {format_bytes(found.after)}."
-    if slower:
+    if slower or crash:
         return
     if not judged:
         watched = not (comparison.before.summary.training and comparison.after.summary.training)
@@ -62,6 +66,13 @@ def _verdict(comparison: Comparison) -> Iterator[str]:
         ruled_out = abs(found.difference) + (found.margin or 0.0) <= comparison.threshold * found.before
         verdict = "No change" if ruled_out else "No clear change"
         yield f"{verdict} in speed beyond {comparison.threshold * 100:g}%: {_speed(name, found)}."
+
+
+def _caution(comparison: Comparison) -> list[str]:
+    slower = comparison.regressions.keys() & comparison.judged.keys()
+    if not slower or comparison.before.is_several or comparison.after.is_several:
+        return []
+    return ["One run a side cannot show the noise between runs. To see it, give several with --runs."]
 
 
 def _speed(name: str, found: Change) -> str:
@@ -78,13 +89,20 @@ def _cause(comparison: Comparison, sign: int) -> Iterator[str]:
     for kind, changes in (("phase", comparison.device_phases or comparison.phases), ("module", comparison.modules)):
         name, found = max(changes.items(), key=lambda item: sign * item[1].difference, default=("", Change(0, 0)))
         if sign * found.difference > whole / 2 and (found.is_clear or found.margin is None):
-            places.append(f"{kind} {words.module_name(name)} ({_signed(format_seconds, found.difference)} a step)")
+            shown = _module(comparison, name) if kind == "module" else name
+            places.append(f"{kind} {shown} ({_signed(format_seconds, found.difference)} a step)")
     if places:
         yield f"Most of that is in {' and '.join(places)}."
 
 
+def _module(comparison: Comparison, path: str) -> str:
+    return module_name(path, next((m.class_name for m in comparison.after.summary.modules if m.path == path), ""))
+
+
 def _describe(side: Side) -> str:
     steps = round(sum(block.steps for block in side.blocks))
+    if side.is_several:
+        return f"{side.summary.name}, {len(side.summaries)} runs; {steps:,} steps after warm-up"
     used = f"; {steps:,} steps after warm-up, in {len(side.blocks)} blocks" if side.blocks else ""
     return f"{side.summary.name}, run {side.summary.run_id}{used}"
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from torchvitals import names
+from torchvitals.memory.hindsight import time_to_oom
 from torchvitals.records import Process, Scalar
 from torchvitals.report.charts import Chart, Clock, Line, Track, lines, peaks
 from torchvitals.text import format_bytes, format_seconds
@@ -39,7 +40,7 @@ def _pool(clock: Clock, pool: str) -> Chart | None:
     if pool == "shm" and max(value for _, value in usage) < _SHM_WORTH_SHOWING * (limit[-1][1] if limit else 0):
         return None
     drawn = [Line(_USED[pool], peaks(usage), "forward", "area"), *_parts(own, pool, device)]
-    eta = process.last.value(names.OOM_ETA, where) if process.state == "running" else None
+    eta = time_to_oom(process, where)
     forecast = _forecast(usage[-1], limit[-1][1], eta, clock.end) if eta is not None and usage and limit else []
     ceiling = peaks(limit) + [(time, limit[-1][1]) for time, _ in forecast[1:]]
     drawn += [Line("ceiling", ceiling, "critical", "limit"), Line("forecast", forecast, "warning", "dashed")]

@@ -1,5 +1,6 @@
 """A run as one offline HTML page."""
 
+import heapq
 from dataclasses import asdict, replace
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
@@ -18,14 +19,15 @@ from torchvitals.report.summary import Summary, finite, latest_attempt, profile_
 from torchvitals.report.throughput import step_seconds
 from torchvitals.report.time_charts import time_charts
 from torchvitals.report.value_charts import value_charts
-from torchvitals.runs.reader import kept_steps, slowest_steps
-from torchvitals.text import format_bytes
+from torchvitals.runs.reader import failed_steps, kept_steps, slowest_steps
+from torchvitals.text import format_bytes, format_seconds
 from torchvitals.version import __version__
 
 _SLOWEST_STEPS = 8
 _FAILED_RANKS = 4
+_CAUGHT = 4
 _EVENTS = 40
-_TABLES = (names.DETAIL_EVENT, names.LINES_EVENT, names.CHECKPOINT_EVENT)
+_TABLES = (names.DETAIL_EVENT, names.LINES_EVENT, names.CHECKPOINT_EVENT, names.SETUP_EVENT, names.FINDING_UPDATE_EVENT)
 
 
 class Rank(NamedTuple):
@@ -70,6 +72,7 @@ def render(run: Run, summary: Summary, captures_page: str | None = None) -> str:
         advice=memory_advice(summary.modules),
         timelines=[timeline(rank, root) for rank, root in failures + slowest],
         failures=failures,
+        sample_note=_sample_note(run, slowest),
         flame=flame.boxes(profile_of(run, summary.phases)),
         events=_events(run),
         captures_page=captures_page,
@@ -84,14 +87,30 @@ def _chart_json(chart: Chart) -> dict[str, Any]:
 
 
 def _failed_steps(run: Run) -> list[tuple[int, Span]]:
-    """The step that each of the first ranks to fail ended in. The later ones only lost their peers."""
+    """The step that each of the first ranks to fail ended in, and the latest of those whose error the script caught."""
     failed = sorted((p for p in run.processes if p.state == "failed"), key=lambda process: process.last.time)
-    steps = []
-    for process in failed[:_FAILED_RANKS]:
+    fatal, caught = [], []
+    for process in failed[:_FAILED_RANKS]:  # the later ones only lost their peers
         last = max(kept_steps(replace(run, processes=[process])), key=lambda step: step[1].end, default=None)
-        if last and last[1].error:
-            steps.append(last)
-    return steps
+        fatal += [last] if last and last[1].error else []
+    for rank, root in failed_steps(run):
+        owner = next((p for p in failed if p.rank == rank and p.start <= root.end <= p.last.time + 1), None)
+        if owner is None or owner.last.steps() >= int(str(root.attributes[names.STEP_NUMBER])):
+            caught.append((rank, root))
+    return fatal + [step for step in heapq.nlargest(_CAUGHT, caught, lambda step: step[1].end) if step not in fatal]
+
+
+def _sample_note(run: Run, slowest: list[tuple[int, Span]]) -> str:
+    """Every step is in the histogram, but few have spans."""
+    histograms = [each for process in run.processes for each in process.last.step_durations.values()]
+    note = "These are the slowest of a sample: only some steps get spans."
+    shortest = min((root.seconds for _, root in slowest), default=0.0)
+    for index, bound in enumerate(names.STEP_BUCKETS):
+        over = sum(sum(histogram.buckets[index + 1 :]) for histogram in histograms)
+        if bound >= shortest and over > sum(root.seconds > bound for _, root in slowest):
+            longest = format_seconds(max(histogram.longest for histogram in histograms))
+            return f"{note} Of all steps, {over:,} took over {format_seconds(bound)}, and the longest {longest}."
+    return note
 
 
 def _rank(process: Process) -> Rank:

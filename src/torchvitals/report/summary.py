@@ -1,6 +1,7 @@
 """A run in figures. The terminal, the JSON and the page all show these, so they cannot disagree."""
 
 import math
+import time
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any
 
 from torchvitals import names
 from torchvitals.diagnosis import diagnose
+from torchvitals.efficiency import setup
 from torchvitals.failures.restarts import Restart, idle_seconds, restarts
 from torchvitals.findings.events import finding_from
 from torchvitals.findings.window import steady
@@ -16,12 +18,15 @@ from torchvitals.lines.profile import Profile, Region
 from torchvitals.lines.table import Line, by_line
 from torchvitals.modules.costs import ModuleCost, module_costs
 from torchvitals.records import Event, Finding, Process, Run
-from torchvitals.report import throughput
+from torchvitals.report import efficiency, throughput
+from torchvitals.report.efficiency import Efficiency
 from torchvitals.report.resources import Member, Resources, is_watched, members, resources
 from torchvitals.report.throughput import Generation, Stretch, over_run, rate
+from torchvitals.settings import VARIABLES
 
 _DETAIL_STEPS = 48
 _LINES = 50
+_HEADLINES = ("flops_per_step", "flops_per_second", "peak_flops", "mfu")
 
 
 @dataclass
@@ -51,6 +56,11 @@ class Summary:
     padding: float | None  # its share of those tokens
     generation: Generation | None
     goodput: float | None
+    efficiency: Efficiency
+    gpu_hours: float | None
+    gpu_energy_joules: float | None
+    setup: setup.Setup
+    last_step_age_seconds: float | None  # of a running job, by its records
     parameters: int | None
     trainable_parameters: int | None
     checkpoints: int
@@ -70,6 +80,8 @@ class Summary:
     def as_json(self) -> dict[str, Any]:
         document = asdict(replace(self, modules=[]))
         del document["training"], document["settled"], document["checked"]
+        document |= {key: document["efficiency"].pop(key) for key in _HEADLINES}
+        document["setup"] = {key: value for key, value in self.setup._asdict().items() if key != "flops_left_out"}
         document["modules"] = [_module_json(module) for module in self.modules]
         document["regions"] = [region._asdict() for region in self.regions]
         document["processes"] = [member._asdict() for member in self.processes]
@@ -105,6 +117,7 @@ def summarize(run: Run) -> Summary:
     whole = ranks >= max([ranks, *sizes]) or all(process.pipeline_rank is None for process in latest)
     phases = _phases(working, names.PHASE_TIME)
     after_startup = sum(phases.values()) - phases.get("startup", 0.0)
+    step_seconds, (gpu_hours, gpu_joules) = throughput.step_seconds(processes, "mean"), efficiency.gpu_totals(processes)
     summary = Summary(
         run_id=run.id,
         name=str(latest[0].resource.get("service.name", run.id)),
@@ -119,7 +132,7 @@ def summarize(run: Run) -> Summary:
         restarts=restarted,
         steps=steps,
         useful_steps=useful_steps,
-        step_seconds=throughput.step_seconds(processes, "mean"),
+        step_seconds=step_seconds,
         median_step_seconds=throughput.step_seconds(processes, "median"),
         p95_step_seconds=throughput.step_seconds(processes, "p95"),
         loop_seconds=loop_seconds,
@@ -129,6 +142,11 @@ def summarize(run: Run) -> Summary:
         padding=throughput.padding(processes, mode),
         generation=throughput.generation(processes),
         goodput=min(1.0, useful_seconds / wall_seconds) if useful_seconds is not None and wall_seconds > 0 else None,
+        efficiency=efficiency.efficiency(latest, step_seconds.get("train")),
+        gpu_hours=gpu_hours,
+        gpu_energy_joules=gpu_joules,
+        setup=setup.latest(processes),
+        last_step_age_seconds=max(filter(None, (p.step_age(time.time()) for p in latest)), default=None),
         parameters=throughput.parameters(latest, names.PARAMETERS) if whole else None,
         trainable_parameters=throughput.parameters(latest, names.TRAINABLE) if whole else None,
         checkpoints=int(over_run(processes, lambda process: process.last.value(names.CHECKPOINTS), max) or 0),
@@ -146,7 +164,17 @@ def summarize(run: Run) -> Summary:
         warnings=list(run.warnings),
     )
     summary.left_out.update(_left_out(summary, mode))
+    _explain_efficiency(summary)
     return summary
+
+
+def _explain_efficiency(summary: Summary) -> None:
+    found, phases = summary.efficiency, summary.device_phases or summary.phases
+    if found.mfu and summary.goodput and summary.useful_steps and not summary.stretches:
+        at_peak = found.mfu * summary.useful_steps * summary.step_seconds["train"] / summary.wall_seconds
+        found.shares = efficiency.shares(at_peak, summary.goodput, phases, summary.padding)
+    if summary.settled:
+        found.advice = list(efficiency.advice(found.mfu, summary.setup, phases, summary.padding))
 
 
 def _checked(ranks: Sequence[Process]) -> Iterator[str]:
@@ -172,6 +200,10 @@ def _left_out(summary: Summary, mode: str) -> Iterator[tuple[str, str]]:
         yield "new_tokens", "generate() did not return a tensor of sequences"
     if summary.generation and summary.generation.first_token_seconds is None:
         yield "first_token_seconds", "generate() does not call its own module"
+    if summary.efficiency.flops_per_step is None and summary.setup.flops_left_out:
+        yield "flops_per_step", summary.setup.flops_left_out
+    if summary.efficiency.flops_per_second and summary.efficiency.mfu is None:
+        yield "mfu", f"the peak of this device is not known; set {VARIABLES['peak_flops']}"
     if summary.useful_steps is None:
         yield "useful_steps", "it is not known which checkpoint an attempt resumed from"
     if summary.phases.get("replay"):

@@ -6,7 +6,7 @@ from torchvitals import names
 from torchvitals.records import Finding, Run
 from torchvitals.report import words
 from torchvitals.report.summary import Summary, summarize
-from torchvitals.text import format_bytes, format_seconds
+from torchvitals.text import format_bytes, format_seconds, module_name
 
 PAGE_HINT = "For charts: torchvitals report --html"
 _FINDINGS_IN_BRIEF = 4
@@ -144,7 +144,7 @@ def _modules(summary: Summary) -> Iterator[str]:
         forward = module.forward_device_seconds if on_device else module.forward_self_seconds
         backward = module.backward_device_seconds if on_device else module.backward_self_seconds
         times = (_known(format_seconds, forward), _known(format_seconds, backward))
-        yield _columns(words.module_name(module.path), *times, format_bytes(module.saved_bytes))
+        yield _columns(module_name(module.path, module.class_name), *times, format_bytes(module.saved_bytes))
 
 
 def _processes(summary: Summary) -> Iterator[str]:

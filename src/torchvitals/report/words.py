@@ -1,5 +1,6 @@
 """Wording that the terminal and the page share. It is plain ASCII, apart from the users' own names."""
 
+import math
 import textwrap
 from collections.abc import Iterator
 
@@ -26,6 +27,8 @@ _LEFT_OUT = {
     "samples_per_second": "samples",
     "new_tokens": "new tokens",
     "first_token_seconds": "first token",
+    "flops_per_step": "FLOPs",
+    "mfu": "MFU",
 }
 _UNTIL = {"running": " so far", "interrupted": " until it was interrupted", "terminated": " until SIGTERM ended it"}
 
@@ -94,7 +97,9 @@ def outcome(summary: Summary) -> str:
         text += f"; figures are from {summary.ranks} of {summary.world_size} ranks"
     elif summary.ranks > 1:
         text += f" on {summary.ranks} ranks"
-    return f"{text}, over {summary.attempts} attempts" if summary.attempts > 1 else text
+    text += f", over {summary.attempts} attempts" * (summary.attempts > 1)
+    age = summary.last_step_age_seconds if summary.state == "running" else None
+    return text if age is None else f"{text}; its last step on record was {format_seconds(age)} ago"
 
 
 def steps(summary: Summary, mode: str) -> str:
@@ -123,6 +128,7 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
     parts = [f"{count(rate)} {unit}/s" for unit, rate in rates.items() if rate]
     if parts and not summary.stretches:
         yield "Throughput", ", ".join(parts) + (f" ({share(summary.padding)} padding)" if summary.padding else "")
+    yield from _efficiency(summary)
     if generation := summary.generation:
         parts = [f"{generation.calls:,} call{'s' * (generation.calls > 1)} in {format_seconds(generation.seconds)}"]
         if generation.tokens_per_second:
@@ -139,6 +145,22 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
         parts.append(f"{summary.checkpoints:,} checkpoint{'s' * (summary.checkpoints > 1)} saved")
     if parts:
         yield "Model", ", ".join(parts)
+
+
+def _efficiency(summary: Summary) -> Iterator[tuple[str, str]]:
+    found = summary.efficiency
+    if found.flops_per_step and found.flops_per_second:
+        text = f"{flops(found.flops_per_step)} a step, {flops(found.flops_per_second)}/s"
+        if found.mfu and found.peak_flops:
+            text += f": MFU {share(found.mfu)} of {flops(found.peak_flops)}/s in {summary.setup.precision or 'all'}"
+        yield "Arithmetic", text
+    if found.shares:
+        yield "Of the peak", ", ".join(f"{share(part)} {name}" for name, part in found.shares.items())
+    yield from (("To gain", text) for text in found.advice)
+    if summary.gpu_hours:
+        watt_hours = (summary.gpu_energy_joules or 0.0) / 3600
+        energy = f"{count(watt_hours / 1000)} kWh" if watt_hours >= 1000 else f"{count(watt_hours)} Wh"
+        yield "GPU use", f"{count(summary.gpu_hours)} GPU hours" + f", {energy}" * (watt_hours > 0)
 
 
 def _account(summary: Summary) -> str:
@@ -158,8 +180,9 @@ def _account(summary: Summary) -> str:
 
 
 def left_out(summary: Summary) -> list[str]:
-    """Most token jobs have no padding and no mask, so only the JSON says that."""
-    return [f"{_LEFT_OUT.get(key, key)}: {why}" for key, why in summary.left_out.items() if key != "padding"]
+    """Most token jobs have no padding and no mask, and a CPU has no listed peak, so only the JSON says that."""
+    usual = ("padding", "mfu") if summary.setup.device in (None, "cpu") else ("padding",)
+    return [f"{_LEFT_OUT.get(key, key)}: {why}" for key, why in summary.left_out.items() if key not in usual]
 
 
 def cost(finding: Finding, summary: Summary) -> str | None:
@@ -181,8 +204,9 @@ def count(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
 
 
-def module_name(path: str) -> str:
-    return path or "(model)"
+def flops(value: float) -> str:
+    power = min(int(math.log10(max(value, 1.0) / 0.9995)) // 3, 6)
+    return f"{value / 1000**power:.3g} {' kMGTPE'[power].strip()}FLOP"
 
 
 def shorten(text: str, width: int) -> str:
@@ -191,11 +215,14 @@ def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else f"...{text[3 - width :]}"
 
 
-def wrap(label: str, text: str, keep_paths: bool = False) -> list[str]:
-    """Lines of at most 80 columns, hanging under the end of `label`."""
+def wrap(
+    label: str, text: str, keep_paths: bool = False, width: int = WIDTH, most_lines: int | None = None
+) -> list[str]:
+    """Lines that hang under the end of `label`."""
     return textwrap.wrap(
         printable(text),
-        WIDTH,
+        max(width, 20),
+        max_lines=most_lines,
         initial_indent=label,
         subsequent_indent=" " * len(label),
         break_long_words=not keep_paths,

@@ -122,10 +122,9 @@ def find_run(path: Path) -> tuple[Path, dict[str, Any]]:
     if not path.is_dir():
         raise NoRunError(f"{path} is not a run folder" if path.exists() else f"{path} does not exist")
     if not (path / RUN_MANIFEST).exists():
-        runs = [manifest.parent for manifest in path.glob(f"*/{RUN_MANIFEST}")]
-        if not runs:
+        if not (runs := newest_runs(path)):
             raise NoRunError(f"no run in {path}: make one with opentelemetry-instrument python train.py")
-        path = max(runs, key=_created)
+        path = runs[0]
     try:
         manifest = read_json(path / RUN_MANIFEST)
     except (ValueError, RecursionError) as error:
@@ -138,6 +137,14 @@ def find_run(path: Path) -> tuple[Path, dict[str, Any]]:
             f"{path} has format {version}, and this release reads up to {FORMAT}: upgrade torchvitals"
         )
     return path, manifest
+
+
+def newest_runs(root: Path) -> list[Path]:
+    return sorted(runs_in(root), key=_created, reverse=True)
+
+
+def runs_in(root: Path) -> list[Path]:
+    return sorted(manifest.parent for manifest in root.glob(f"*/{RUN_MANIFEST}"))
 
 
 def process_folders(run: Path) -> list[Path]:

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -27,7 +28,7 @@ MANY_PROCESSES = 1024
 MAX_STEPS = 200
 MAX_LARGE_EVENTS = 24  # of a name
 
-_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError)
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
 def read_run(
@@ -48,7 +49,7 @@ def read_run(
             raise TimeoutError
         try:
             process = _read_process(process_folder, share, len(folders) > 1, run)
-        except (OSError, *_DAMAGE) as error:
+        except (OSError, *DAMAGE) as error:
             run.warnings.append(f"cannot read {process_folder.name}: {error}")
             continue
         if process is not None:
@@ -66,6 +67,13 @@ def kept_steps(run: Run) -> Iterator[tuple[int, Span]]:
     for process in run.processes:
         for root in _steps(_lines(process.folder, "traces", run), run):
             yield process.rank, root
+
+
+def failed_steps(run: Run) -> Iterator[tuple[int, Span]]:
+    """The latest few of each process, with its rank."""
+    for process in run.processes:
+        lines = deque(filter(thinning.FAILED.search, _lines(process.folder, "traces", run)), maxlen=8)
+        yield from ((process.rank, root) for root in _steps(lines, run) if root.error)
 
 
 def slowest_steps(run: Run, count: int) -> list[tuple[int, Span]]:
@@ -96,7 +104,7 @@ def _read_process(location: Path, snapshots: int, with_steps: bool, run: Run) ->
     # In the order written: the system clock may have been set back, but the last line still has the totals.
     process = Process(dict(manifest["resource"]), float(manifest["start"]), list(by_time.values()), folder=location)
     process.alive, (process.ending, process.last_stack) = alive, ending.read(location)
-    with contextlib.suppress(FileNotFoundError, *_DAMAGE):
+    with contextlib.suppress(FileNotFoundError, *DAMAGE):
         process.standing = folder.read_json(location / folder.STANDING)
     if not segment_paths(location, "metrics"):  # its end may have been delivered, so it is not known to be killed
         process.alive = alive or None
@@ -140,7 +148,7 @@ def _parsed(lines: Iterable[bytes], read: Callable[[Json], T], run: Run) -> Iter
     for line in lines:
         try:
             yield read(json.loads(line))
-        except _DAMAGE:
+        except DAMAGE:
             _warn(run, "some lines are damaged and were left out")
 
 

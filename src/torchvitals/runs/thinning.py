@@ -10,7 +10,7 @@ EARLY_SNAPSHOTS = 24  # warm-up, which is sampled closely
 _TIME = re.compile(rb'"timeUnixNano":\s*"?(\d+)')
 _START = re.compile(rb'"startTimeUnixNano":\s*"?(\d+)')
 _END = re.compile(rb'"endTimeUnixNano":\s*"?(\d+)')
-_FAILED = re.compile(rb'"code":\s*2\b')
+FAILED = re.compile(rb'"code":\s*2\b')
 
 
 def _marker(event: str) -> bytes:
@@ -44,7 +44,7 @@ def thin_metrics(lines: list[bytes], budget_bytes: int) -> list[bytes]:
 def thin_traces(lines: list[bytes], budget_bytes: int) -> list[bytes]:
     """A quarter each for the first steps and for failures; the rest for the slowest and the latest."""
     indices = range(len(lines))
-    failed = [index for index in reversed(indices) if _FAILED.search(lines[index])]
+    failed = [index for index in reversed(indices) if FAILED.search(lines[index])]
     slowest = sorted(indices, key=lambda index: -step_nanoseconds(lines[index]))
     return _keep(lines, [indices[:16], failed, slowest, reversed(indices)], budget_bytes // 4)
 

@@ -20,6 +20,8 @@ MONITORS = (
     "session.live_rules.RulesMonitor",
     "modules.monitor.DetailMonitor",
     "profiler.capture.CaptureMonitor",
+    "efficiency.monitor.FlopsMonitor",  # after the probes that it gives way to
+    "efficiency.setup_monitor.SetupMonitor",
 )
 
 

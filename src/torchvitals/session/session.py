@@ -122,6 +122,10 @@ class Session:
         return self._telemetry.process_folder
 
     @property
+    def run_folder(self) -> Path | None:
+        return self._telemetry.folder if self._is_open else None
+
+    @property
     def run_id(self) -> str:
         return str(self._telemetry.resource.get(names.RUN_ID, ""))
 
@@ -131,6 +135,14 @@ class Session:
 
     def steps(self, mode: str = "train") -> int:
         return self._ledger.totals[mode].steps
+
+    def work(self) -> tuple[tuple[int, int, int], float]:
+        with self._reader.caught_up():
+            totals = self._ledger.totals["train"]
+            return (totals.steps, totals.elements, totals.squares), totals.loop_end - totals.loop_start
+
+    def batch_size(self) -> int | None:
+        return self._ledger.stretch.most_samples or None
 
     def activity(self) -> Activity:
         with self._reader.caught_up() as now:
@@ -344,6 +356,7 @@ class Session:
         raised, changed = self._findings.update(holding)
         for finding in raised:
             self.emit(finding_event(finding, self.wall_time(time.perf_counter())))
+        self._events.extend(self._findings.updates(self.wall_time(time.perf_counter()), ended=self._closed))
         return changed
 
     def _publish(self, reason: object, changed: bool) -> None:
@@ -363,8 +376,9 @@ class Session:
         if isinstance(reason, _Close):
             telemetry.close(seconds_until(reason.delivery_deadline) * 0.8)
             self._end_note.tick(telemetry.process_folder)
-            if reason.summary and self._ledger.is_job and self.rank == 0:
-                self._summary = attempt("the summary", self._summarise, reason) or ""
+            if (reason.summary or telemetry.folder) and self._ledger.is_job and self.rank == 0:
+                text = attempt("the summary", self._summarise, reason)
+                self._summary = text if text and reason.summary else ""
         elif reason == _END_OF_TASK:
             telemetry.flush(HURRIED_DELIVERY_SECONDS)
         elif reason is not None or changed:

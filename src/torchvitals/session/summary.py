@@ -9,7 +9,9 @@ from torchvitals.distro import children, identity
 from torchvitals.errors import TorchVitalsError
 from torchvitals.guard import ignoring, write
 from torchvitals.records import Process, Run
-from torchvitals.report.terminal import render
+from torchvitals.report import listing
+from torchvitals.report.summary import summarize
+from torchvitals.report.terminal import PAGE_HINT, render, render_summary
 from torchvitals.runs.folder import safe_name
 from torchvitals.runs.reader import read_run
 from torchvitals.settings import DEFAULT_RUN_DIR, Settings
@@ -20,7 +22,11 @@ RENDER_SECONDS = 0.3
 
 
 def text(run_id: str, own: Process, folder: Path | None, deadline: float) -> str:
-    return render(_final_run(run_id, own, folder, deadline))
+    run = _final_run(run_id, own, folder, deadline)
+    figures = summarize(run)
+    if len(run.processes) >= figures.world_size and all(process.folder for process in run.processes):
+        listing.keep(run, figures)
+    return render_summary(figures, [PAGE_HINT] if folder else [])
 
 
 def write_for_workers(options: Settings) -> None:

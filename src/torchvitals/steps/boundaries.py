@@ -8,7 +8,7 @@
 
 from typing import NamedTuple
 
-from torchvitals.steps.calls import BACKWARD, DATA
+from torchvitals.steps.calls import BACKWARD, DATA, NO_SIZE
 from torchvitals.steps.failure import Failure
 from torchvitals.steps.ledger import Ledger
 from torchvitals.steps.open_step import OpenStep
@@ -122,10 +122,12 @@ class StepFinder(OpenStep):
     def _book_evals(self, batches: list[Batch], end_call: int, ends_probes: bool) -> None:
         if "eval" in self._marked_modes:
             return
+        sized, size = None, NO_SIZE
         for index, (first_call, start, end, fetched, forwards) in enumerate(batches, 1):
             last = index == len(batches)
             calls = self.calls[first_call : end_call if last else batches[index].first_call]
-            size = size_of(fetched, forwards, 0, True)
+            if sized != (fetched, forwards):
+                sized, size = (fetched, forwards), size_of(fetched, forwards, 0, True)
             self._book("eval", start, end, calls, size, None, self.notable, self.compiled_at, last and ends_probes)
 
     def _close(
@@ -148,7 +150,7 @@ class StepFinder(OpenStep):
         if stated is not None:
             samples, tokens = stated
             size = size if samples is None else (samples, *size[1:])
-            size = size if tokens is None else (size[0], tokens, None, size[3])
+            size = size if tokens is None else (size[0], tokens, None, size[3], size[4])
         calls, notable, compiled_at = self.calls, self.notable, self.compiled_at
         self._clear()  # first: if the job's signal handler raises in what follows, the step must not count twice
         self._book_useful_time(trained)

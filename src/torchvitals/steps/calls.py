@@ -14,6 +14,11 @@ COMPUTE = range(FORWARD, COMMUNICATION)
 
 Shapes = tuple[tuple[int, ...], ...]
 
+Size = tuple[int | None, int, int | None, int, int]
+"""A step's samples, its tokens, and how many of those are padding, where None is unsure. Then the elements of each
+forward's first input, and those elements each times the length of its sample."""
+NO_SIZE: Size = (None, 0, None, 0, 0)
+
 
 class Model:
     """What the reader knows of an outermost module, its `generate` method, or a compiled graph. It holds no tensor.
@@ -66,7 +71,7 @@ class Step:
     start: float
     end: float
     calls: list[Call]  # in order of starting; they nest by interval
-    samples: int | None = None
+    size: Size = NO_SIZE
     failure: Failure | None = None
     device_seconds: list[float] | None = None  # by phase; a probe fills it in once the device is done
     pace: Pace | None = None  # where its duration counts, if it is a steady one

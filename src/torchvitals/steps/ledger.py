@@ -7,10 +7,9 @@ from typing import Any
 
 from torchvitals.guard import failures
 from torchvitals.names import MODES, PHASES
-from torchvitals.steps.calls import STARTUP, Call, Model, Step, StepProbe
+from torchvitals.steps.calls import STARTUP, Call, Model, Size, Step, StepProbe
 from torchvitals.steps.phases import PhaseClock
 from torchvitals.steps.sampling import Sampler
-from torchvitals.steps.sizes import Size
 from torchvitals.steps.stretches import Pace, Stretch
 
 # The queues are bounded in case the session's thread falls behind. Totals do not depend on them.
@@ -34,7 +33,7 @@ class Totals:
         self.tokens = 0
         self.padding = 0
         self.masked_tokens = 0  # whose padding could be counted
-        self.elements = 0
+        self.elements = self.squares = 0
         self.loop_start = self.loop_end = 0.0
         self.durations: deque[float] = deque(maxlen=MAX_DURATIONS)  # not yet in the histogram
         self.sampler = Sampler(keep_all)
@@ -93,7 +92,7 @@ class Ledger:
         return self.totals[mode].first_number + self.totals[mode].steps
 
     def count(self, mode: str, start: float, end: float, size: Size) -> Pace:
-        totals, stretch, (samples, tokens, padding, elements) = self.totals[mode], self.stretch, size
+        totals, stretch, (samples, tokens, padding, elements, squares) = self.totals[mode], self.stretch, size
         if self.last_step_end is None or start - self.last_step_end > SET_UP_SECONDS:
             self._steps_since = start
         if not totals.steps:
@@ -114,12 +113,15 @@ class Ledger:
             totals.masked_tokens += tokens
         self.last_step_end = end
         if mode == "train":
+            totals.squares += squares
             stretch.end = end
             stretch.steps += 1
             stretch.tokens += tokens
             if samples is not None:
                 stretch.samples += samples
                 stretch.sized_steps += 1
+                if samples > stretch.most_samples:
+                    stretch.most_samples = samples
         pace = stretch.paces[mode]
         pace.seen += 1
         return pace

@@ -8,6 +8,7 @@ from torchvitals.steps.calls import (
     OTHER,
     STARTUP,
     Call,
+    Size,
     Step,
     StepProbe,
     finished_call,
@@ -15,7 +16,6 @@ from torchvitals.steps.calls import (
 from torchvitals.steps.failure import Failure
 from torchvitals.steps.ledger import Ledger
 from torchvitals.steps.phases import PhaseClock
-from torchvitals.steps.sizes import Size
 from torchvitals.steps.stretches import WARM_UP_STEPS
 
 MIN_LONE_SECONDS = 0.01  # a shorter wait outside any step gets no span
@@ -74,7 +74,7 @@ class OpenStep(PhaseClock):
         totals = ledger.totals[mode]
         number = totals.first_number + totals.steps
         if ends_probes and self.following:
-            self.end_probes(step := Step(mode, number, start, end, calls, size[0], failure), end)
+            self.end_probes(step := Step(mode, number, start, end, calls, size, failure), end)
         if failure is not None:
             reason: str | None = "failed"
         else:
@@ -91,7 +91,7 @@ class OpenStep(PhaseClock):
             ledger.keep_next = False
             reason = reason if reason in ("failed", "slow") else "event"
         if reason:
-            step = step or Step(mode, number, start, end, calls, size[0], failure)
+            step = step or Step(mode, number, start, end, calls, size, failure)
             step.kept = reason
             ledger.kept.append(step)
 

@@ -11,6 +11,8 @@ from torchvitals.steps.ledger import Ledger
 from torchvitals.steps.sizes import Forward
 
 MAX_TEACHER_BATCHES = 4
+# Quick steps are booked together, which costs half as much.
+AT_ONCE, AT_ONCE_SECONDS = 64, 0.005
 
 
 class RowFinder(StepFinder):
@@ -30,6 +32,9 @@ class RowFinder(StepFinder):
 
     def _join_row(self, now: float, forward: Forward) -> None:
         model, training = forward[0], forward[4]
+        if self._may_wait(now, forward):
+            self._row.append((len(self.calls), now, forward))
+            return
         if self._round_is_over() and not self._row:
             self._close("train", now)
         sure = model.generates or (model.shapes is not None and not training)
@@ -48,6 +53,14 @@ class RowFinder(StepFinder):
             self._begin(now)
         self._row.append((len(self.calls), now, forward))
         self._in_batch.append(model)
+
+    def _may_wait(self, now: float, forward: Forward) -> bool:
+        """The same model has come round again, in a row that is known to be evaluation."""
+        row = self._row
+        if not (self._is_long and 0 < len(row) < AT_ONCE and now - row[0][1] < AT_ONCE_SECONDS):
+            return False
+        plain = not (forward[0].generates or forward[6] or self.following or self.notable)
+        return plain and self._in_batch == [forward[0]] and forward[0] in self._evaluated
 
     def _is_successor(self, model: Model) -> bool:
         """A long row may go on with another model of the same class, as when the best one is loaded for a test."""
@@ -102,14 +115,13 @@ class RowFinder(StepFinder):
 
 
 def _batches(row: list[tuple[int, float, Forward]], end: float) -> list[Batch]:
-    batches: list[Batch] = []
+    batches: list[tuple[int, float, list[Forward]]] = []
     models: list[Model] = []
     for index, start, forward in row:
         if not batches or forward[0] in models:
-            if batches:
-                batches[-1] = batches[-1]._replace(end=start)
-            batches.append(Batch(index, start, end, [], []))
+            batches.append((index, start, []))
             models = []
         models.append(forward[0])
-        batches[-1].forwards.append(forward)
-    return batches
+        batches[-1][2].append(forward)
+    ends = [start for _, start, _ in batches[1:]] + [end]
+    return [Batch(index, start, until, [], group) for (index, start, group), until in zip(batches, ends, strict=False)]

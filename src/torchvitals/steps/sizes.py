@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from torchvitals.steps.calls import Model, Shapes
+from torchvitals.steps.calls import NO_SIZE, Model, Shapes, Size
 
 MAX_PARTS = 16_384  # batches or forwards of one step; past these its size is unsure
 
@@ -15,34 +15,32 @@ Forward = tuple[Model, Shapes, int, int | None, bool, bool, Any]
 """The model, its inputs' shapes, tokens, padding, whether it is in training mode, whether a backward may follow, and
 the request that it serves. A plain tuple, which a hook makes in a tenth of the time of a named one."""
 
-Size = tuple[int | None, int, int | None, int]
-"""As `Fetched`, and the elements of each forward's first input."""
-
 
 def size_of(fetched: Sequence[Fetched], forwards: Sequence[Forward], backwards: int, may_guess: bool) -> Size:
     """Only the first model counts, since the others work on the same batch or on what that one made of it."""
     if len(fetched) >= MAX_PARTS:
-        return None, 0, None, 0
+        return NO_SIZE
     samples, fetched_tokens, fetched_padding = fetched[0] if len(fetched) == 1 else _total(fetched)
     if len(forwards) >= MAX_PARTS:
-        return samples, fetched_tokens, fetched_padding, 0
+        return samples, fetched_tokens, fetched_padding, 0, 0
     if len(forwards) > 1:
         forwards = [forward for forward in forwards if forward[5]] or forwards
-    reader, tokens, elements = None, 0, 0
+    reader, tokens, elements, squares = None, 0, 0, 0
     padding: int | None = 0
     for model, shapes, count, padded, _, _, _ in forwards:
-        if shapes:
-            elements += prod(shapes[0])
+        if shapes and (shape := shapes[0]) and (size := prod(shape)):
+            elements += size
+            squares += size * (size // shape[0] if model.batch_first else shape[0])
         if count and (reader := reader or model) is model:
             tokens += count
             padding = None if padding is None or padded is None else padding + padded
     if samples is None and may_guess and forwards:
         samples = _rows(forwards, backwards)
     if not tokens:
-        return samples, fetched_tokens, fetched_padding, elements
+        return samples, fetched_tokens, fetched_padding, elements, squares
     if padding is None and fetched_padding is not None and fetched_tokens:  # the mask has gone to a device
         padding = round(fetched_padding * tokens / fetched_tokens)
-    return samples, tokens, padding, elements
+    return samples, tokens, padding, elements, squares
 
 
 def _total(fetched: Sequence[Fetched]) -> Fetched:

@@ -15,8 +15,8 @@ WallTime = Callable[[float], float]
 
 def step_span(step: Step, wall_time: WallTime) -> Span:
     attributes: dict[str, Value] = {names.STEP_NUMBER: step.number, names.MODE: step.mode, names.STEP_KEPT: step.kept}
-    if step.samples:
-        attributes[names.BATCH_SIZE] = step.samples
+    if samples := step.size[0]:
+        attributes[names.BATCH_SIZE] = samples
     if step.device_seconds is not None:
         attributes[names.STEP_DEVICE_TIME] = sum(step.device_seconds)
         by_phase = zip(names.PHASES, step.device_seconds, strict=True)

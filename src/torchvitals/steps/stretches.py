@@ -51,7 +51,7 @@ class Stretch:
     def __init__(self, number: int) -> None:
         self.number = number
         self.start = self.end = 0.0  # of its train steps
-        self.steps = self.samples = self.sized_steps = self.tokens = self.parameters = 0
+        self.steps = self.samples = self.sized_steps = self.most_samples = self.tokens = self.parameters = 0
         self.paces = {mode: Pace() for mode in MODES}
 
     @property

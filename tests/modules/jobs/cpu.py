@@ -10,8 +10,8 @@ import torch.utils.checkpoint
 from harness import Nap, Stack, job, train
 from torch import nn
 
-from torchvitals.modules import monitor
 from torchvitals.modules.costs import module_costs
+from torchvitals.steps import schedule
 
 
 def costs(run):
@@ -65,7 +65,7 @@ def many_modules():
     model = Stack([nn.Linear(4, 4), *blocks])
     with job() as young:
         train(model, torch.randn(2, 4), steps=3)
-    with job() as run, mock.patch.object(monitor, "ALLOWED_SHARE", 100):  # as if it had run for some minutes
+    with job() as run, mock.patch.object(schedule, "ALLOWED_SHARE", 100):  # as if it had run for some minutes
         train(model, torch.randn(2, 4), steps=3)
     (event,) = run.events
     return {

@@ -10,7 +10,7 @@ from torchvitals.hooks import alive
 
 class AppleGpu(Accelerator):
     def __init__(self, torch: Any) -> None:
-        self.kind, self.index, self.uuid = "mps", 0, ""
+        self.kind, self.index, self.uuid, self.name = "mps", 0, "", "Apple GPU"
         self.api = torch.mps
         self.total_bytes = self.api.recommended_max_memory()
 

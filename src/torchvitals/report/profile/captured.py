@@ -49,10 +49,12 @@ def captures(run_folder: Path) -> Captures | None:
             "mean_step_us": worker["mean_step"]["duration_us"],
             "breakdown_us": worker["mean_step"]["breakdown_us"],
             "operators": worker["operators"][:_TOP],
+            "functions": worker["functions"][:_TOP],
             "kernels": worker["kernels"][:_TOP],
         }
         lines.append(f"{worker['name']}: {describe_steps(worker)}")
         for row in worker["operators"][:1]:
             where = "device" if row["self_device_us"] else "host"
             lines.append(f"  costliest operator: {row['name']}, {time(row[f'self_{where}_us'])} of {where} time")
+        lines += [f"  {each['summary']}" for each in worker["advice"] if each["kind"] == "python"]
     return Captures([*map(printable, lines + profile.warnings), hint], list(entries.values()), profile)

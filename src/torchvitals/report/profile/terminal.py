@@ -68,6 +68,11 @@ def _annotations(worker: Row, top: int) -> list[str]:
     return _operator_table("Annotations", sorted(worker["annotations"], key=lambda row: -row["host_us"]), worker, top)
 
 
+def _functions(worker: Row, top: int) -> list[str]:
+    columns: list[Column] = [_CALLS, ("own Python", "self_host_us", time), ("host", "host_us", time)]
+    return table("Python functions", worker["functions"], columns, top)
+
+
 def _shapes(worker: Row, top: int) -> list[str]:
     rows = [row | {"below": [row["input_shapes"] or "no inputs"]} for row in worker["operators_by_shape"]]
     return _operator_table("Operators by input shape", rows, worker, top)
@@ -156,6 +161,7 @@ VIEWS: dict[str, tuple[Callable[[Row, int], list[str]], str]] = {
     "operators": (_operators, "ProfilerActivity.CPU"),
     "shapes": (_shapes, "record_shapes=True"),
     "stacks": (_stacks, "with_stack=True"),
+    "functions": (_functions, "with_stack=True"),
     "annotations": (_annotations, "record_function ranges"),
     "kernels": (_kernels, "ProfilerActivity.CUDA"),
     "launches": (_launches, "ProfilerActivity.CUDA"),
@@ -185,7 +191,7 @@ def render(workers: Sequence[Row], views: Sequence[str], top: int) -> str:
             show, needs = VIEWS[view]
             lines += show(worker, top) or ["", f"No {view} in this trace: that needs {needs}."]
         if not views:
-            for show in (_overview, _operators, _kernels, _peaks, _modules, _distributed):
+            for show in (_overview, _operators, _functions, _kernels, _peaks, _modules, _distributed):
                 lines += show(worker, top)
     if not views:
         lines += ["", "--view shows one view for every worker, and --html adds the timeline and the memory curve."]

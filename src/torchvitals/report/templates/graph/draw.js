@@ -27,10 +27,11 @@ function captions(node) {
   }
   if (node.kind !== "group") return [[node.label.replace(/^aten::/, ""), "name"], ...(node.name ? [[node.name, "note"]] : [])];
   if (node.open) return [[`▾ ${groupName(node)}${node.path ? ` · ${className(node)}` : ""}`, "name"]];
+  const output = node.shape ?? node.output?.shape ?? node.output?.label;
   return [
     [`▸ ${groupName(node)}`, "name"],
     ...(node.path ? [[className(node), "note"]] : []),
-    [node.output ? `→ ${node.output.shape ?? node.output.label}` : count(node.operators, "operator"), "note"],
+    [output ? `→ ${output}` : count(node.operators, "operator"), "note"],
     ...(node.collectives ? [[count(node.collectives, "collective"), "note talks"]] : []),
     ["000.0 MiB alive", "note holds"], // room for what the slider fills in
   ];

@@ -32,7 +32,7 @@ function summarise(node, depth, pass) {
   }
 }
 
-// A closed group shows the shape of the last tensor that it hands on.
+// A closed group that does not say what it returned shows the shape of the last tensor that it hands on.
 function noteOutput(tensor) {
   if (!tensor.previous.length) return;
   const readers = tensor.next.filter((reader) => reader.pass === tensor.pass);

@@ -2,8 +2,8 @@
 
 function memoryCurve(curve, summary, onRange) {
   const [left, top, bottom] = [70, 12, 22];
-  const canvas = element("canvas", { id: "curve", role: "img", "aria-label": "Memory over time" });
-  const readout = note("\u00a0");
+  const canvas = element("canvas", { id: "curve", tabindex: 0, role: "img", "aria-label": "Memory over time" });
+  const readout = Object.assign(note("\u00a0"), { role: "status" });
   const first = curve.time[0];
   const last = Math.max(curve.time.at(-1), first + 1);
   const low = -largest(curve.allocated.map((bytes) => -bytes));
@@ -11,6 +11,7 @@ function memoryCurve(curve, summary, onRange) {
   const timeAt = (x) => first + Math.min(Math.max((x - left) / (canvas.clientWidth - left), 0), 1) * (last - first);
   let range = null;
   let anchor = null;
+  let point = 0;
 
   function draw() {
     const { pen, width, height } = painter(canvas);
@@ -39,14 +40,28 @@ function memoryCurve(curve, summary, onRange) {
     if (range) pen.fillRect(x(range[0]), top, Math.max(x(range[1]) - x(range[0]), 2), height - top - bottom);
   }
 
+  function read(now) {
+    point = Math.max(firstPast(curve.time, now) - 1, 0);
+    readout.textContent = `At ${time(now / 1000)}: ${size(curve.allocated[point])} allocated`;
+  }
+
+  canvas.onkeydown = (event) => {
+    const stops = [...new Set(curve.time)];
+    const index = moved(event, stops.indexOf(curve.time[point]), stops.length);
+    if (index === null) return;
+    read(stops[index]);
+    range = [stops[index], stops[index]];
+    draw();
+  };
   canvas.onpointerdown = (event) => {
+    read(timeAt(event.offsetX));
     canvas.setPointerCapture(event.pointerId);
     anchor = timeAt(event.offsetX);
     range = null;
   };
   canvas.onpointermove = (event) => {
     const now = timeAt(event.offsetX);
-    readout.textContent = `At ${time(now / 1000)}: ${size(curve.allocated[Math.max(firstPast(curve.time, now) - 1, 0)])} allocated`;
+    read(now);
     if (anchor == null) return;
     range = [Math.min(anchor, now), Math.max(anchor, now)];
     draw();

@@ -36,8 +36,21 @@ async function showView(view) {
   panel.setAttribute("data-view", view);
 }
 
-const tabs = Object.keys(VIEWS).map((view) => element("button", { role: "tab", onclick: () => showView(view) }, view));
+// The address holds the view and the worker, except in the frame of a report, which has none.
+function go(view) {
+  if (location.protocol !== "about:") history.pushState(null, "", `#${new URLSearchParams({ view, worker: workerList.selectedIndex })}`);
+  showView(view);
+}
+
+function showAddress() {
+  const wanted = new URLSearchParams(location.hash.slice(1));
+  workerList.selectedIndex = DATA.workers[Number(wanted.get("worker"))] ? Number(wanted.get("worker")) : 0;
+  showView(Object.hasOwn(VIEWS, wanted.get("view")) ? wanted.get("view") : "Overview");
+}
+
+const tabs = Object.keys(VIEWS).map((view) => element("button", { role: "tab", onclick: () => go(view) }, view));
 document.getElementById("tabs").append(...tabs);
 workerList.append(...DATA.workers.map((worker) => element("option", {}, worker.name)));
-workerList.onchange = () => showView(current.view);
-showView(current.view);
+workerList.onchange = () => go(current.view);
+onhashchange = showAddress;
+showAddress();

@@ -55,7 +55,11 @@ function operatorsView(worker) {
     ["Stack", grouped("operators_by_stack", "with_stack=True", [["Stack, innermost first", "stack", text]], stacks)],
     ["Annotation", grouped("annotations", "record_function ranges")],
   ];
-  return [card("Operators", chooser("Group by", choices))];
+  const python = [["Name", "name", tail], CALLS, ["Own Python", "self_host_us", time], ["Host", "host_us", time]];
+  return [
+    card("Operators", chooser("Group by", choices)),
+    worker.functions.length && card("Python functions", table(worker.functions, python, { sort: "self_host_us" })),
+  ];
 }
 
 function kernelsView(worker) {
@@ -116,7 +120,7 @@ function modulesView(worker) {
   }
 
   draw();
-  const head = element("tr", {}, element("th", {}, "Module"), columns.map(([label]) => element("th", { class: "number" }, label)));
+  const head = element("tr", {}, element("th", {}, "Module"), columns.map(([label, key]) => element("th", { class: "number", "data-key": key === shaded }, label)));
   return [card("Modules", element("div", { class: "scroll" }, element("table", {}, element("thead", {}, head), body)))];
 }
 

@@ -12,7 +12,7 @@ function hue(name) {
 
 class Timeline {
   constructor(packed, columns, texts) {
-    Object.assign(this, columns, { packed, texts, colors: [], matches: null, python: false });
+    Object.assign(this, columns, { packed, texts, colors: [], matches: null, python: false, picked: null });
     this.start = this.start_change;
     for (let index = 1; index < this.start.length; index++) this.start[index] += this.start[index - 1];
     this.end = this.duration.map((length, index) => this.start[index] + length);
@@ -23,7 +23,7 @@ class Timeline {
     this.canvas = element("canvas", { tabindex: 0, role: "img", "aria-label": "Timeline" });
     this.content = element("div", {}, this.canvas);
     this.box = element("div", { id: "tracks", onscroll: () => this.draw() }, this.content);
-    this.readout = element("div", { class: "readout" });
+    this.readout = element("div", { class: "readout", role: "status" });
     this.range = element("span", { id: "range", class: "muted" });
     // Python calls that were already running may begin long before anything else.
     const firsts = tracks.filter((track) => track.kind !== "python").flatMap((track) => track.lanes.map(([low]) => this.start[low]));
@@ -82,6 +82,29 @@ class Timeline {
     this.readout.replaceChildren(element("b", {}, facts.filter(Boolean).join(" · ")), ` ${this.texts[this.name[index]]}`);
   }
 
+  pick(index) {
+    if (index == null) return;
+    this.picked = index;
+    this.describe(index);
+    const length = this.to - this.from;
+    if (this.end[index] <= this.from || this.start[index] >= this.to) this.show(this.start[index] - length / 2, this.start[index] + length / 2);
+    this.draw();
+  }
+
+  // Left and right go along a lane; up and down to the span of the next lane at about the same time.
+  move(event) {
+    const lanes = this.rows.filter(Array.isArray);
+    const at = lanes.findIndex(([low, high]) => this.picked !== null && low <= this.picked && this.picked < high);
+    const lane = at < 0 ? lanes[0] : lanes[at + ({ ArrowUp: -1, ArrowDown: 1 }[event.key] ?? 0)];
+    if (!lane || !/^(Arrow|Home|End)/.test(event.key)) return;
+    event.preventDefault();
+    const [low, high] = lane;
+    const nearest = Math.min(firstPast(this.end, at < 0 ? this.from : this.start[this.picked], low, high), high - 1);
+    this.pick(lane === lanes[at] ? low + moved(event, this.picked - low, high - low) : nearest);
+    const y = this.rows.indexOf(lane) * LANE;
+    this.box.scrollTop = Math.min(y, Math.max(this.box.scrollTop, y + AXIS + LANE - this.canvas.clientHeight));
+  }
+
   listen() {
     const { canvas } = this;
     const onWheel = (event) => {
@@ -98,12 +121,13 @@ class Timeline {
         this.pan(-event.movementX / canvas.clientWidth);
       } else if (this.spanAt(event) != null) this.describe(this.spanAt(event));
     };
+    canvas.onclick = (event) => this.pick(this.spanAt(event));
     canvas.ondblclick = (event) => {
       const index = this.spanAt(event);
       if (index != null) this.show(this.start[index] - this.duration[index] / 10, this.end[index] + this.duration[index] / 10);
     };
     const keys = { w: () => this.zoom(0.7), s: () => this.zoom(1 / 0.7), a: () => this.pan(-0.2), d: () => this.pan(0.2) };
-    canvas.onkeydown = (event) => keys[event.key]?.();
+    canvas.onkeydown = (event) => (keys[event.key] ? keys[event.key]() : this.move(event));
     new ResizeObserver(() => this.draw()).observe(canvas);
   }
 
@@ -118,11 +142,11 @@ class Timeline {
   paint() {
     const { pen, width, height } = painter(this.canvas);
     const x = (ns) => ((ns - this.from) / (this.to - this.from || 1)) * width;
-    const [page, muted, line] = ["page", "muted", "line"].map(cssColor);
+    const [page, muted, line, ink] = ["page", "muted", "line", "ink"].map(cssColor);
     const first = Math.floor(this.box.scrollTop / LANE);
     this.rows.slice(first, first + Math.ceil(height / LANE)).forEach((row, index) => {
       const y = AXIS + (first + index) * LANE - this.box.scrollTop;
-      if (Array.isArray(row)) return this.paintLane(pen, row, y, x, width, line);
+      if (Array.isArray(row)) return this.paintLane(pen, row, y, x, width, { line, muted, ink });
       Object.assign(pen, { fillStyle: page }).fillRect(0, y, width, LANE - 1);
       Object.assign(pen, { fillStyle: muted }).fillText(row, 4, y + LANE / 2);
     });
@@ -135,22 +159,24 @@ class Timeline {
       const [left, right] = [Math.max(x(start), 0), Math.min(x(end), width)];
       if (right <= left) continue;
       Object.assign(pen, { fillStyle: line }).fillRect(left, 19, right - left - 1, LANE);
-      if (right - left > 60) Object.assign(pen, { fillStyle: cssColor("ink") }).fillText(`Step ${name}`, left + 4, 28);
+      if (right - left > 60) Object.assign(pen, { fillStyle: ink }).fillText(`Step ${name}`, left + 4, 28);
     }
     this.range.textContent = `${time((this.to - this.from) / 1000)} shown`;
   }
 
-  paintLane(pen, [low, high], y, x, width, faded) {
+  paintLane(pen, [low, high], y, x, width, colors) {
     const pixel = (this.to - this.from) / width;
     let index = firstPast(this.end, this.from, low, high);
     while (index < high && this.start[index] < this.to) {
       const name = this.name[index];
       const left = Math.floor(Math.max(x(this.start[index]), 0));
       const length = Math.max(Math.floor(Math.min(x(this.end[index]), width)) - left, 1);
-      pen.fillStyle = this.matches && !this.matches[name] ? faded : (this.colors[name] ??= hue(this.texts[name]));
+      const isFaded = this.matches && !this.matches[name];
+      pen.fillStyle = isFaded ? colors.line : (this.colors[name] ??= hue(this.texts[name]));
       pen.fillRect(left, y, length > 3 ? length - 1 : length, LANE - 1);
+      if (index === this.picked) Object.assign(pen, { strokeStyle: colors.ink, lineWidth: 2 }).strokeRect(left, y + 1, length, LANE - 3);
       if (length > 30) {
-        pen.fillStyle = "#1b2330";
+        pen.fillStyle = isFaded ? colors.muted : "#1b2330";
         pen.fillText(this.texts[name].slice(0, (length - 6) / 6), left + 3, y + LANE / 2, length - 6);
       }
       index = firstPast(this.end, this.from + (left + length) * pixel, index + 1, high);
@@ -184,7 +210,7 @@ async function timelineView(worker) {
       controls,
       timeline.box,
       timeline.readout,
-      note("The wheel, or W and S, zooms. Dragging, or A and D, pans. A double click fits a span."),
+      note("The wheel, or W and S, zooms. Dragging, or A and D, pans. A tap, or the arrow keys, picks a span, and a double click fits it."),
       packed.omitted ? note(`${count(packed.omitted)} spans shorter than ${time(packed.shortest_ns / 1000)} are left out of this page.`) : null,
       note(`For flow arrows and queries, open ${worker.path} in Perfetto. If it is damaged, torchvitals profile --perfetto FOLDER writes a clean copy.`),
     ),

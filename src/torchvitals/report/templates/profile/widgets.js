@@ -52,7 +52,7 @@ function stackedBars(parts, rows) {
     });
   const bar = ([label, values]) => [
     element("span", {}, label),
-    element("div", { class: "bar" }, parts.map(piece(values))),
+    element("div", { class: "bar", tabindex: 0, "data-parts": "" }, parts.filter(([key]) => values[key]).map(piece(values))),
     element("span", { class: "number" }, time(total(values))),
   ];
   return element("div", {}, legend(parts), element("div", { class: "bars" }, rows.flatMap(bar)));
@@ -67,7 +67,7 @@ function legend(parts) {
 function table(rows, columns, { sort = null, magnitude = false } = {}) {
   const state = { key: sort, descending: true, filter: "", limit: PAGE_ROWS };
   const isText = ([, , format]) => format.isText;
-  const head = element("tr");
+  const head = element("tr", {}, columns.map(heading));
   const body = element("tbody");
   const status = element("span", { class: "muted" });
   const more = element("button", { class: "more", onclick: () => update({ limit: state.limit * 4 }) }, "Show more");
@@ -75,9 +75,8 @@ function table(rows, columns, { sort = null, magnitude = false } = {}) {
 
   function heading(column) {
     const [label, key] = column;
-    const order = state.key === key && (state.descending ? "descending" : "ascending");
     const onclick = () => update({ key, descending: state.key === key ? !state.descending : !isText(column) });
-    return element("th", { class: !isText(column) && "number", "aria-sort": order }, element("button", { onclick }, label));
+    return element("th", { class: !isText(column) && "number" }, element("button", { onclick }, label));
   }
 
   function line(row, most) {
@@ -92,13 +91,16 @@ function table(rows, columns, { sort = null, magnitude = false } = {}) {
   function update(change) {
     Object.assign(state, change);
     const searched = columns.filter(isText).map(([, key]) => key);
-    const found = rows.filter((row) => !state.filter || searched.some((key) => `${row[key] ?? ""}`.toLowerCase().includes(state.filter)));
+    const spellings = (row) => searched.flatMap((key) => [`${row[key] ?? ""}`, `${row[key] ?? ""}`.replace(BOILERPLATE, "")]);
+    const found = rows.filter((row) => !state.filter || spellings(row).some((words) => words.toLowerCase().includes(state.filter)));
     if (state.key) {
       const sign = state.descending ? -1 : 1;
       found.sort((a, b) => sign * ((weight(a[state.key]) > weight(b[state.key])) - (weight(a[state.key]) < weight(b[state.key]))));
     }
     const most = largest(found.map((row) => +weight(row[state.key]) || 0));
-    head.replaceChildren(...columns.map(heading));
+    columns.forEach(([, key], index) => {
+      head.children[index].ariaSort = state.key !== key ? null : state.descending ? "descending" : "ascending";
+    });
     body.replaceChildren(...found.slice(0, state.limit).map((row) => line(row, most)));
     status.textContent = `${count(Math.min(state.limit, found.length))} of ${count(found.length)} rows. Click a row to see all of its text.`;
     more.hidden = found.length <= state.limit;

@@ -76,7 +76,7 @@ function drawPlot(chart, lines, width, runSeconds) {
   const [inner, bottom] = [width - MARGIN.left - MARGIN.right, CHART_HEIGHT - MARGIN.bottom];
   const x = (time) => MARGIN.left + (inner * time) / span;
   const y = (value) => bottom - (bottom - MARGIN.top) * Math.min((value - lowest) / (highest - lowest), 1.04);
-  const svg = element("svg", { width, height: CHART_HEIGHT, role: "img", "aria-label": chart.title });
+  const svg = element("svg", { width, height: CHART_HEIGHT, tabindex: 0, role: "img", "aria-label": `${chart.title}; the arrow keys read its values` });
 
   const gap = roundStep((highest - lowest) / 4.5, chart.unit.startsWith("bytes"));
   for (const value of [...multiples(gap, highest), ...multiples(gap, -lowest).slice(1).map((value) => -value)]) {
@@ -106,26 +106,34 @@ function drawPlot(chart, lines, width, runSeconds) {
 }
 
 function followPointer(svg, chart, lines, timeAt, x) {
-  const tip = document.getElementById("tip");
   const rule = element("line", { class: "rule", y1: MARGIN.top, y2: CHART_HEIGHT - MARGIN.bottom, visibility: "hidden" });
+  const stops = [...new Set(lines.flatMap((line) => line.points.map(([time]) => time)))].sort((a, b) => a - b);
+  let shown = stops.at(-1) ?? 0;
   svg.append(rule);
-  svg.addEventListener("pointermove", (event) => {
-    const time = timeAt(event.clientX - svg.getBoundingClientRect().left);
+
+  function show(time, top = svg.getBoundingClientRect().top) {
     const rows = lines
       .map((line) => [line, valueAt(line, time, chart.stepped)])
       .filter(([, value]) => value !== null && (value >= 0.005 || !chart.stacked))
       .map(([line, value]) => element("div", {}, swatch(line), line.label, element("b", {}, formatValue(value, chart.unit))));
-    tip.replaceChildren(element("div", { class: "muted" }, `at ${formatPlace(chart, time)}`), ...rows);
-    tip.hidden = false;
-    const fits = event.clientX + 16 + tip.offsetWidth < innerWidth;
-    tip.style.left = `${fits ? event.clientX + 14 : Math.max(0, event.clientX - 14 - tip.offsetWidth)}px`;
-    tip.style.top = `${Math.min(event.clientY + 12, innerHeight - tip.offsetHeight - 4)}px`;
+    shown = time;
+    showTip(svg.getBoundingClientRect().left + x(time), top, element("div", { class: "muted" }, `at ${formatPlace(chart, time)}`), ...rows);
     for (const [name, value] of [["x1", x(time)], ["x2", x(time)], ["visibility", "visible"]]) rule.setAttribute(name, value);
-  });
-  svg.addEventListener("pointerleave", () => {
-    tip.hidden = true;
+  }
+
+  function hide() {
+    hideTip();
     rule.setAttribute("visibility", "hidden");
-  });
+  }
+
+  svg.onpointermove = svg.onclick = (event) => show(timeAt(event.clientX - svg.getBoundingClientRect().left), event.clientY);
+  svg.onpointerleave = (event) => event.pointerType === "mouse" && hide();
+  svg.addEventListener("focus", () => show(shown));
+  svg.addEventListener("blur", hide);
+  svg.onkeydown = (event) => {
+    const index = moved(event, stops.findIndex((time) => time >= shown), stops.length);
+    if (index !== null && stops.length) show(stops[index]);
+  };
 }
 
 function swatch(line) {

@@ -12,7 +12,7 @@ function mountModules(section, modules, columns) {
   const order = { key: "time", falling: true };
   const list = { limit: SIBLINGS_AT_ONCE }; // stands in for the parent of a flat list
   const isList = () => flat.checked || search.value !== "";
-  const figures = (module) => (isList() ? module.own : module.total);
+  const figures = (module) => (flat.checked ? module.own : module.total);
 
   function sorted(siblings) {
     const sign = order.falling ? -1 : 1;

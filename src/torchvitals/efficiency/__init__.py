@@ -1,0 +1,1 @@
+"""How much of the device's arithmetic a job uses: FLOPs, the peak, and their ratio."""
