@@ -35,12 +35,8 @@ test-matrix: $(INSTALLED)
 test-gpu:
 	PYTHONPATH="$(CURDIR)/src:$(CURDIR)/build/gpu-kit:$$PYTHONPATH" $(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.hardware $(RESULTS)
 
-# Wheels that run on any Python from 3.10 on x86-64 Linux, which leaves out gRPC.
 gpu-kit: | $(BIN)/python
 	rm -rf build/gpu-kit
-	$(BIN)/python -m pip install --quiet --target build/gpu-kit --no-deps .
-	$(BIN)/python -m pip install --quiet --target build/gpu-kit --no-compile --only-binary :all: --python-version 3.10 \
-		--platform manylinux2014_x86_64 --abi abi3 --abi none --upgrade \
-		opentelemetry-sdk opentelemetry-instrumentation opentelemetry-exporter-otlp-proto-http nvidia-ml-py psutil
+	PYTHON=$(BIN)/python deploy/kubernetes/operator/install.sh build/gpu-kit
 
 -include collector-config/stack.mk

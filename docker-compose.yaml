@@ -23,6 +23,7 @@ services:
       LISTEN_HOST: 0.0.0.0
       TRACES_ENDPOINT: jaeger:4317
       METRICS_ENDPOINT: http://prometheus:9090/api/v1/otlp
+      LOGS_ENDPOINT: http://victorialogs:9428/insert/opentelemetry
     volumes:
       - ./collector-config/collector.yaml:/etc/torchvitals/collector.yaml:ro
     ports:
@@ -31,6 +32,7 @@ services:
     depends_on:
       jaeger: {condition: service_started}
       prometheus: {condition: service_started}
+      victorialogs: {condition: service_started}
 
   jaeger:
     <<: *service
@@ -65,6 +67,16 @@ services:
     healthcheck:
       <<: *healthcheck
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+
+  victorialogs:
+    <<: *service
+    # This image has nothing to run a health check with either.
+    image: victoriametrics/victoria-logs:v1.52.2
+    command: [-storageDataPath=/victoria-logs-data, -retentionPeriod=15d]
+    volumes:
+      - victorialogs:/victoria-logs-data
+    ports:
+      - 127.0.0.1:9428:9428
 
   alertmanager:
     <<: *service
@@ -104,5 +116,6 @@ services:
 volumes:
   jaeger:
   prometheus:
+  victorialogs:
   alertmanager:
   grafana:

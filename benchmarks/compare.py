@@ -11,10 +11,12 @@ from pathlib import Path
 from tests.support.launch import cli, launch
 
 JOB = Path(__file__).with_name("compare_job.py")
+LAYERS = {"baseline": 10, "same": 10, "slower": 12}
 
 
-def verdict(before, after):
-    done = cli("compare", before, after, "--json", "--fail-on-regression", status=None)
+def verdict(folder, side, runs):
+    sides = (folder / name / "torchvitals-runs" for name in ("baseline", side))
+    done = cli("compare", *sides, "--runs", runs, "--json", "--fail-on-regression", status=None)
     step = json.loads(done.stdout)["seconds"]["typical_step"]
     low, high = (bound / step["before"] for bound in step["interval"])
     word = {0: "quiet", 1: "REGRESSION"}[done.returncode]
@@ -23,24 +25,25 @@ def verdict(before, after):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--pairs", type=int, default=10)
-    parser.add_argument("--seconds", type=float, default=4, help="of training in each run")
+    parser.add_argument("--pairs", type=int, default=20, help="identical ones; every second has a slower side too")
+    parser.add_argument("--runs", type=int, default=3, help="on each side")
+    parser.add_argument("--seconds", type=float, default=3, help="of training in each run")
     parser.add_argument("--keep", type=Path, help="a folder to leave the runs in")
     arguments = parser.parse_args()
-    alarms = caught = 0
+    found = {"same": [], "slower": []}
     print(f"{'pair':<6}{'identical':<42}20% more layers")
     with tempfile.TemporaryDirectory() as scratch:
         for pair in range(1, arguments.pairs + 1):
-            same, baseline, slower = (
-                launch(JOB, Path(arguments.keep or scratch) / f"{pair}-{name}", layers, arguments.seconds).runs
-                for name, layers in (("same", 10), ("baseline", 10), ("slower", 12))
-            )
-            (alarm, left), (catch, right) = verdict(baseline, same), verdict(baseline, slower)
-            alarms, caught = alarms + alarm, caught + catch
-            print(f"{pair:<6}{left:<42}{right}", flush=True)
+            folder, sides = Path(arguments.keep or scratch) / str(pair), list(LAYERS)[: 2 + pair % 2]
+            for side in sides * arguments.runs:  # in turns
+                launch(JOB, folder / side, LAYERS[side], arguments.seconds)
+            for side in sides[1:]:
+                found[side].append(verdict(folder, side, arguments.runs))
+            print(f"{pair:<6}" + "".join(f"{found[side][-1][1]:<42}" for side in sides[1:]), flush=True)
+    alarms, caught = (sum(worse for worse, _ in verdicts) for verdicts in found.values())
     print(f"quiet on {arguments.pairs - alarms} of {arguments.pairs} identical pairs")
-    print(f"caught {caught} of {arguments.pairs} slowdowns")
-    return int(alarms > arguments.pairs / 10 or caught < arguments.pairs * 0.9)
+    print(f"caught {caught} of {len(found['slower'])} slowdowns")
+    return int(alarms > 0 or caught < len(found["slower"]) * 0.9)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,10 @@ from statistics import median
 import torch
 from torch import nn
 
-from torchvitals.steps import schedule
-
 from tests.modules.jobs.harness import Stack, job
 from tests.support.emulator import emulated
 from tests.support.launch import ROOT, launch
+from torchvitals.steps import schedule
 
 JOBS = ROOT / "tests" / "modules" / "jobs"
 

@@ -1,7 +1,7 @@
 """A fleet of simulated ranks through the real gateway, Prometheus and Jaeger: `make bench-fleet`.
 
 One real job on the emulated GPU is recorded first. Each simulated rank then sends what that job sent, at the same pace,
-over a TLS connection of its own.
+over its node's TLS connection.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -21,17 +22,19 @@ import urllib3
 from benchmarks.fleet_ranks import EXPORT_SECONDS, Recording, record
 from tests.stack import grafana
 from tests.stack.programs import TOKEN, Stack
+from tests.support.launch import wait_for
 
-RANKS_A_RUN = 64
 TRACING_RANKS = 8  # of each run: the others export no routine steps
+RANKS_A_NODE = 8
 SENDERS = 8
-MOST_SERIES = 200
+MOST_SERIES = 250
 SLOWEST_QUERY_SECONDS = 2
 
 
 class Load:
-    def __init__(self, recording: Recording, port: int, certificate: Path, ranks: int, seconds: float) -> None:
-        self.recording, self.port, self.ranks, self.seconds = recording, port, ranks, seconds
+    def __init__(self, recording: Recording, port: int, certificate: Path, shape: argparse.Namespace) -> None:
+        self.recording, self.port, self.ranks, self.seconds = recording, port, shape.ranks, shape.seconds
+        self.run_ranks, self.interval = shape.run_ranks, shape.interval
         self.tls = ssl.create_default_context(cafile=certificate)
         self.lock = threading.Lock()
         self.refused = self.requests = self.bytes = 0
@@ -40,16 +43,20 @@ class Load:
     def run(self) -> None:
         self.start = time.time()
         with ThreadPoolExecutor(SENDERS) as pool:
-            list(pool.map(self._send_for, [range(first, self.ranks, SENDERS) for first in range(SENDERS)]))
+            shares = [[n for n in range(self.ranks) if n // RANKS_A_NODE % SENDERS == k] for k in range(SENDERS)]
+            list(pool.map(self._send_for, shares))
 
-    def _send_for(self, ranks: range) -> None:
-        connections = {n: urllib3.HTTPSConnectionPool("127.0.0.1", self.port, ssl_context=self.tls) for n in ranks}
+    def _send_for(self, ranks: list[int]) -> None:
+        nodes = {number // RANKS_A_NODE for number in ranks}
+        connections = {n: urllib3.HTTPSConnectionPool("127.0.0.1", self.port, ssl_context=self.tls) for n in nodes}
         headers = {"Content-Type": "application/x-protobuf", "Authorization": f"Bearer {TOKEN}"}
         for due, number, signal, index in heapq.merge(*map(self._schedule, ranks)):
             time.sleep(max(0, self.start + due - time.time()))
             late = time.time() - self.start - due
-            body = self.recording.request(signal, index, *divmod(number, RANKS_A_RUN))
-            response = connections[number].urlopen("POST", f"/v1/{signal}", body, headers, retries=False)
+            body = self.recording.request(signal, index, *divmod(number, self.run_ranks))
+            response = connections[number // RANKS_A_NODE].urlopen(
+                "POST", f"/v1/{signal}", body, headers, retries=False
+            )
             with self.lock:
                 self.requests += 1
                 self.bytes += len(body)
@@ -57,10 +64,11 @@ class Load:
                 self.late_seconds = max(self.late_seconds, late)
 
     def _schedule(self, number: int) -> list[tuple[float, int, str, int]]:
-        """The ranks of a run start together, so they export together. The runs are spread out."""
-        run, rank = divmod(number, RANKS_A_RUN)
-        offset = EXPORT_SECONDS * run * RANKS_A_RUN / self.ranks
-        periods = self.recording.periods if rank < TRACING_RANKS else {"metrics": EXPORT_SECONDS}
+        """64 ranks export together, and such groups are spread out."""
+        offset = self.interval * (number - number % 64) / self.ranks
+        periods = (self.recording.periods if number % self.run_ranks < TRACING_RANKS else {}) | {
+            "metrics": self.interval
+        }
         return sorted(
             (offset + index * period, number, signal, index)
             for signal, period in periods.items()
@@ -77,16 +85,33 @@ def slowest_query(stack: Stack, board: str, variables: dict[str, str]) -> tuple[
     return max(timings)
 
 
-def measure(stack: Stack, recording: Recording, ranks: int, seconds: float) -> bool:
+def rule_seconds(stack: Stack, after: float = 0.0) -> float:
+    """Of the slowest shard, in an evaluation that began `after`."""
+
+    def groups() -> list[dict] | None:
+        found = [stack.ask_prometheus("rules", url, exclude_alerts="true")["groups"][0] for url in stack.shard_urls]
+        time.sleep(1)
+        return found if all(datetime.fromisoformat(g["lastEvaluation"]).timestamp() > after for g in found) else None
+
+    slowest = max(wait_for(groups), key=lambda group: group["evaluationTime"])
+    for rule in sorted(slowest["rules"], key=lambda rule: -rule["evaluationTime"])[: 5 * bool(after)]:
+        print(f"  {rule['evaluationTime']:.2f} s: {rule['name']} {rule.get('labels', {}).get('kind', '')}")
+    return slowest["evaluationTime"]
+
+
+def measure(stack: Stack, recording: Recording, shape: argparse.Namespace) -> bool:
+    ranks, seconds = shape.ranks, shape.seconds
     gateway = stack.add_gateway(stack.folder)
-    programs = {"Gateway": gateway, "Prometheus": stack.prometheus, "Jaeger": stack.jaeger}
+    programs = {"Gateway": gateway, "Jaeger": stack.jaeger}
+    programs |= {f"Prometheus {number}": shard for number, shard in enumerate(stack.shards)}
     processes = {name: psutil.Process(program.process.pid) for name, program in programs.items()}
     cpu_before = {name: sum(process.cpu_times()[:2]) for name, process in processes.items()}
 
-    load = Load(recording, gateway.http_port, stack.folder / "cert.pem", ranks, seconds)
+    load = Load(recording, gateway.http_port, stack.folder / "cert.pem", shape)
     with ThreadPoolExecutor(1) as pool:
         sending = pool.submit(load.run)
         time.sleep(seconds * 0.9)  # Query while the load is on, with most of its data in.
+        loaded = rule_seconds(stack)
         queries = {"Fleet": slowest_query(stack, "fleet", {})}
         queries |= {board: slowest_query(stack, board, {"run": "run-0", "rank": ".*"}) for board in ("job", "gpu")}
         sending.result()
@@ -103,39 +128,43 @@ def measure(stack: Stack, recording: Recording, ranks: int, seconds: float) -> b
         name: ((sum(process.cpu_times()[:2]) - cpu_before[name]) / seconds, process.memory_info().rss / 2**20)
         for name, process in processes.items()
     }
+    alone = rule_seconds(stack, after=time.time())
     lost = undelivered() + gateway.total("otelcol_receiver_refused")
     seen = stack.value("count(torch_step_age_seconds)")
-    sent = 'instance!="", torch_run_id!="", __name__!~"torch:.+"'
-    series = stack.value(f"max(count by (instance) ({{{sent}}}))")
-    recorded = stack.value('count({__name__=~"torch:.+"})') / ranks
-    (rules,) = stack.ask_prometheus("rules")["groups"]
+    sent = 'instance="0-0", __name__!~"torch:.+"'
+    series = stack.value(f"count({{{sent}}})")
+    recorded = stack.value('count({__name__=~"torch:.+", instance="0-0"})')
     firing = len(stack.query('ALERTS{alertstate="firing"}'))
 
     print(f"{ranks} ranks for {elapsed:.0f} s: {load.requests} requests, at most {load.late_seconds:.1f} s late")
     print(f"Refused requests: {load.refused}; items undelivered after {drained:.0f} s: {lost:.0f}")
     print(f"Ranks in Prometheus: {seen:.0f}; alerts: {firing}")
-    print(f"Series a rank: {series:.0f}, and {recorded:.0f} from the rules, which take {rules['evaluationTime']:.2f} s")
+    print(f"Series a rank: {series:.0f}, and {recorded:.0f} from the rules")
+    print(f"One evaluation of the rules: {loaded:.2f} s under the load, {alone:.2f} s just after it")
     print(f"Sent by a rank, uncompressed: {load.bytes / ranks / seconds:.0f} B/s")
     print(f"Spans a second from a rank that traces: {recording.spans_a_second:.1f}")
     for name, (cores, mib) in costs.items():
         print(f"{name}: {cores:.3f} cores and {mib:.0f} MiB; a rank: {1000 * cores / ranks:.3f} millicores")
     for board, (query_seconds, title) in queries.items():
         print(f"Slowest {board} query: {query_seconds:.3f} s ({title})")
-    complete = load.late_seconds + drained < EXPORT_SECONDS and not load.refused and not lost and seen == ranks
+    complete = load.late_seconds + drained < shape.interval and not load.refused and not lost and seen == ranks
     return complete and series + recorded <= MOST_SERIES and queries["Fleet"][0] < SLOWEST_QUERY_SECONDS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ranks", type=int, default=1024)
+    parser.add_argument("--run-ranks", type=int, default=64, help="in each run")
+    parser.add_argument("--interval", type=float, default=EXPORT_SECONDS, help="seconds between a rank's metrics")
+    parser.add_argument("--shards", type=int, choices=(1, 2), default=1)
     parser.add_argument("--seconds", type=float, default=300)
     arguments = parser.parse_args()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, arguments.ranks + 256), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, arguments.ranks // RANKS_A_NODE + 256), hard))
     with tempfile.TemporaryDirectory() as folder:
         recording = record(Path(folder, "job"))
-        with Stack(folder) as stack:
-            passed = measure(stack, recording, arguments.ranks, arguments.seconds)
+        with Stack(folder, arguments.shards) as stack:
+            passed = measure(stack, recording, arguments)
     sys.exit(0 if passed else "A bar was missed. If requests were late, run it again on a quiet machine.")
 
 

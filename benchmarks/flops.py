@@ -1,4 +1,4 @@
-"""Does counting FLOPs change any result? `python -m benchmarks.flops` compares bits over torch's own operator samples."""
+"""Does counting FLOPs change any result? `python -m benchmarks.flops` compares bits on torch's operator samples."""
 
 import itertools
 import warnings
@@ -38,7 +38,9 @@ def bits(operator, sample, gradients, counter=None):
             counter.switch_off()
             counter.release()
     results += tensors([leaf.grad for leaf in tensors((sample.input, sample.args, sample.kwargs)) if leaf.is_leaf])
-    return [result.detach().resolve_conj().resolve_neg().flatten().clone().view(torch.uint8).tolist() for result in results]
+    return [
+        result.detach().resolve_conj().resolve_neg().flatten().clone().view(torch.uint8).tolist() for result in results
+    ]
 
 
 def changes(operator):

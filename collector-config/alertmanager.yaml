@@ -12,7 +12,7 @@ receivers:
 
 # Tell of the cause, and keep quiet about what follows from it.
 inhibit_rules:
-  - source_matchers: [alertname = TorchOOMSoon]
+  - source_matchers: [alertname =~ TorchOOMSoon|TorchOOMHappened]
     target_matchers: [alertname =~ TorchOOMRisk|TorchMemoryLeak]
     equal: [job, torch_run_id]
   - source_matchers: [alertname = TorchOOMRisk]
@@ -22,10 +22,16 @@ inhibit_rules:
     target_matchers: [alertname = TorchRunFailed]
     equal: [job, torch_run_id]
   - source_matchers: [alertname = TorchStalled]
-    target_matchers: [alertname =~ TorchGPUIdle|TorchStraggler|TorchInputBound|TorchSlowdown]
+    target_matchers: [alertname =~ TorchGPUIdle|TorchStraggler|TorchInputBound|TorchSlowdown|TorchSlowCode|TorchHostBound]
     equal: [job, torch_run_id]
   - source_matchers: [alertname = TorchStraggler]
     target_matchers: [alertname =~ TorchInputBound|TorchSlowdown]
+    equal: [job, torch_run_id]
+  - source_matchers: [alertname = TorchGPUThrottled]
+    target_matchers: [alertname =~ TorchStraggler|TorchSlowdown]
+    equal: [job, torch_run_id]
+  - source_matchers: [alertname =~ TorchInputBound|TorchSlowCode|TorchCPUStarved|TorchDebugMode|TorchRecompiles|TorchGCPauses]
+    target_matchers: [alertname =~ TorchGPUIdle|TorchHostBound|TorchSlowdown]
     equal: [job, torch_run_id]
   - source_matchers: [alertname = TorchNonFinite]
     target_matchers: [alertname = TorchDiverging]

@@ -1,4 +1,4 @@
-# One Collector beside Jaeger and Prometheus, as in docker-compose.yaml. For a cluster, see agent.yaml and gateway.yaml.
+# One Collector beside its stores, as in docker-compose.yaml. For a cluster, see agent.yaml and gateway.yaml.
 receivers:
   otlp:
     protocols:
@@ -11,6 +11,9 @@ processors:
   memory_limiter:
     check_interval: 1s
     limit_mib: ${env:MEMORY_LIMIT_MIB:-1024}
+  filter/store:
+    log_conditions:
+      - {context: resource, conditions: ['"${env:LOGS_ENDPOINT:-}" == ""']}
 
 exporters:
   otlp_grpc/traces:
@@ -26,7 +29,14 @@ exporters:
     # Not batched: Prometheus refuses a whole request for one bad sample, so one node's clock could cost every job's data.
     sending_queue:
       queue_size: 10000
-  # Events go to the Collector's log. To keep them, put your log store's exporter in the logs pipeline.
+  # VictoriaLogs, or any other store that takes OTLP. With no LOGS_ENDPOINT, the filter lets nothing reach this.
+  otlp_http/logs:
+    endpoint: ${env:LOGS_ENDPOINT:-http://unset.invalid}
+    headers: {VL-Stream-Fields: "service.name,torch.run.id"}
+    sending_queue:
+      sizer: items
+      queue_size: 200000
+      batch: {flush_timeout: 1s, min_size: 256, max_size: 1024}
   debug/events:
     verbosity: normal
 
@@ -40,6 +50,7 @@ service:
     traces: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_grpc/traces]}
     metrics: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_http/metrics]}
     logs: {receivers: [otlp], processors: [memory_limiter], exporters: [debug/events]}
+    logs/store: {receivers: [otlp], processors: [memory_limiter, filter/store], exporters: [otlp_http/logs]}
   telemetry:
     metrics:
       readers:

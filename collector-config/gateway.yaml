@@ -1,4 +1,4 @@
-# A cluster's way in. It takes OTLP over TLS with a token, queues on disk, and forwards to Jaeger and Prometheus.
+# A cluster's way in. It takes OTLP over TLS with a token, queues on disk, and forwards to the stores.
 # It keeps nothing between requests but the queue, so any number of gateways can stand behind one address.
 receivers:
   otlp:
@@ -21,29 +21,38 @@ processors:
   memory_limiter:
     check_interval: 1s
     limit_mib: ${env:MEMORY_LIMIT_MIB:-2048}
+  filter/store:
+    log_conditions:
+      - {context: resource, conditions: ['"${env:LOGS_ENDPOINT:-}" == ""']}
 
 exporters:
   otlp_grpc/traces:
     endpoint: ${env:TRACES_ENDPOINT}
     tls:
       insecure: ${env:TRACES_INSECURE:-false}
-    retry_on_failure:
-      max_elapsed_time: 0s # For ever; the queue's size is the bound.
+    retry_on_failure: &for_ever
+      max_elapsed_time: 0s # The queue's size is the bound.
+      initial_interval: 1s
+      max_interval: 5s # A Prometheus that is back must catch up before its rules miss the runs.
     sending_queue:
-      storage: file_storage
-      sizer: bytes
-      queue_size: ${env:QUEUE_BYTES:-4294967296} # for each signal
+      <<: &on_disk
+        storage: file_storage
+        sizer: bytes
+        queue_size: ${env:QUEUE_BYTES:-4294967296} # for each signal
       batch: {flush_timeout: 1s, sizer: items, min_size: 1024, max_size: 2048}
+  # Not batched: Prometheus refuses a whole request for one bad sample, so one node's clock could cost every job's data.
   otlp_http/metrics:
     endpoint: ${env:METRICS_ENDPOINT}
-    retry_on_failure:
-      max_elapsed_time: 0s
-    # Not batched: Prometheus refuses a whole request for one bad sample, so one node's clock could cost every job's data.
+    retry_on_failure: *for_ever
+    sending_queue: *on_disk
+  # VictoriaLogs, or any other store that takes OTLP. With no LOGS_ENDPOINT, the filter lets nothing reach this.
+  otlp_http/logs:
+    endpoint: ${env:LOGS_ENDPOINT:-http://unset.invalid}
+    headers: {VL-Stream-Fields: "service.name,torch.run.id"}
+    retry_on_failure: *for_ever
     sending_queue:
-      storage: file_storage
-      sizer: bytes
-      queue_size: ${env:QUEUE_BYTES:-4294967296}
-  # Events go to the Collector's log. To keep them, put your log store's exporter in the logs pipeline.
+      <<: *on_disk
+      batch: {flush_timeout: 1s, sizer: items, min_size: 256, max_size: 1024}
   debug/events:
     verbosity: normal
 
@@ -68,6 +77,7 @@ service:
     traces: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_grpc/traces]}
     metrics: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_http/metrics]}
     logs: {receivers: [otlp], processors: [memory_limiter], exporters: [debug/events]}
+    logs/store: {receivers: [otlp], processors: [memory_limiter, filter/store], exporters: [otlp_http/logs]}
   telemetry:
     metrics:
       readers:

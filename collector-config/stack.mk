@@ -12,4 +12,4 @@ test-stack: $(INSTALLED)
 	$(BIN)/python -m pytest tests/stack
 
 bench-fleet: $(INSTALLED)
-	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.fleet --ranks $(or $(RANKS),4096)

@@ -1,6 +1,9 @@
 # Start Prometheus with --web.enable-otlp-receiver. A Prometheus that you already run needs the three blocks marked "copy".
 global:
   scrape_interval: 15s
+  external_labels:
+    grafana: ${GRAFANA_URL} # where alerts link to; unset, http://localhost:3000
+    shard: ${SHARD} # tells several Prometheus apart under Thanos
 
 # copy: the rules and dashboards use these resource attributes as labels. The others stay on target_info.
 otlp:
@@ -20,6 +23,8 @@ rule_files:
   - rules.yaml
 
 alerting:
+  alert_relabel_configs:
+    - {action: labeldrop, regex: grafana|shard}
   alertmanagers:
     - static_configs:
         - targets: ["alertmanager:9093"]

@@ -18,12 +18,26 @@ groups:
             torch:process:reported_at{torch_run_state=~"starting|running"} > time() - 120
           )
 
+      # Whatever looks far back reads this, which does not grow with the ranks.
+      - record: torch:attempt:reported_at
+        expr: max by (job, torch_run_id, torch_run_attempt, torch_run_state) (torch:process:reported_at)
+
       # The last word of each rank of a run's latest attempt, for half an hour.
       - record: torch:rank:reported_at
         expr: |
           topk by (job, torch_run_id, dl_rank) (1, max_over_time(torch:process:reported_at[25m]))
           and on (job, torch_run_id, torch_run_attempt)
-          topk by (job, torch_run_id) (1, max_over_time(torch:process:reported_at[25m]))
+          topk by (job, torch_run_id) (1, max_over_time(torch:attempt:reported_at[25m]))
+
+      # Only in the evaluation that first sees the new attempt.
+      - record: torch:run:restarted
+        expr: |
+          group by (job, torch_run_id) (
+            torch:attempt:reported_at
+            unless on (job, torch_run_id, torch_run_attempt) last_over_time(torch:attempt:reported_at[25m] offset 1s)
+          )
+          and on (job, torch_run_id) last_over_time(torch:attempt:reported_at[25m] offset 1s)
+          unless on (job, torch_run_id) last_over_time(torch:attempt:reported_at{torch_run_state="finished"}[25m] offset 1s)
 
       - record: torch:run:finished
         expr: |
@@ -32,22 +46,19 @@ groups:
 
       # ---- Figures of live processes, for the alerts and the Fleet dashboard.
 
-      - record: torch:process:phase_seconds:rate2m
-        expr: rate(torch_phase_time_seconds_total[2m]) and on (job, instance) torch:process:live
-
       # Where there are device times they count, not host times: a host that runs ahead of its GPU waits anywhere.
       - record: torch:process:phase_share
         expr: |
           (
-            rate(torch_phase_device_time_seconds_total[2m]) / ignoring (torch_phase) group_left ()
+            rate(torch_phase_device_time_seconds_total{torch_phase=~"data|communication|checkpoint|startup"}[2m])
+            / ignoring (torch_phase) group_left ()
             (sum without (torch_phase) (rate(torch_phase_device_time_seconds_total[2m])) > 0)
-            and on (job, instance) torch:process:live
-          )
-          or on (job, instance)
-          (
-            torch:process:phase_seconds:rate2m / ignoring (torch_phase) group_left ()
-            (sum without (torch_phase) (torch:process:phase_seconds:rate2m) > 0)
-          )
+            or on (job, instance)
+            rate(torch_phase_time_seconds_total{torch_phase=~"data|communication|checkpoint|startup"}[2m])
+            / ignoring (torch_phase) group_left ()
+            (sum without (torch_phase) (rate(torch_phase_time_seconds_total[2m])) > 0)
+          ) > 0
+          and on (job, instance) torch:process:live
 
       - record: torch:process:steps:rate2m
         expr: sum without (torch_mode) (rate(torch_steps_total{torch_mode="train"}[2m])) and on (job, instance) torch:process:live
@@ -55,8 +66,8 @@ groups:
       # Time not spent waiting for other ranks or saving, which one rank often does for all.
       - record: torch:process:work_share
         expr: |
-          sum without (torch_phase) (torch:process:phase_share{torch_phase!~"communication|checkpoint|startup"})
-          and on (job, instance) torch:process:steps:rate2m > 0
+          1 - (sum without (torch_phase) (torch:process:phase_share{torch_phase!="data"}) or 0 * torch:process:steps:rate2m)
+          and torch:process:steps:rate2m > 0
 
       - record: torch:process:finding
         expr: torch_finding_active == 1 and on (job, instance) torch:process:live
@@ -70,6 +81,9 @@ groups:
       - record: torch:run:ranks
         expr: count by (job, torch_run_id) (group by (job, torch_run_id, dl_rank) (torch:process:live))
 
+      - record: torch:run:steps:rate2m
+        expr: max by (job, torch_run_id) (torch:process:steps:rate2m)
+
       - record: torch:run:oom_risk
         expr: max by (job, torch_run_id) (torch_oom_risk_ratio and on (job, instance) torch:process:live)
 
@@ -80,11 +94,20 @@ groups:
         expr: avg by (job, torch_run_id) (rate(torch_goodput_time_seconds_total[2m]) and on (job, instance) torch:process:live)
 
       # Ranks that share a GPU report the same device.
+      - record: torch:gpu:utilization
+        expr: max by (job, torch_run_id, hw_id) (hw_gpu_utilization_ratio and on (job, instance) torch:process:live)
+
+      - record: torch:run:gpus
+        expr: count by (job, torch_run_id) (torch:gpu:utilization)
+
       - record: torch:run:idle_gpus
-        expr: |
-          sum by (job, torch_run_id) (
-            1 - max by (job, torch_run_id, hw_id) (hw_gpu_utilization_ratio and on (job, instance) torch:process:live)
-          )
+        expr: sum by (job, torch_run_id) (1 - torch:gpu:utilization)
+
+      - record: torch:run:mfu
+        expr: avg by (job, torch_run_id) (torch_mfu_ratio and on (job, instance) torch:process:live)
+
+      - record: torch:run:unsaved_seconds
+        expr: min by (job, torch_run_id) (torch_checkpoint_age_seconds and on (job, instance) torch:process:live)
 
       # ---- Hangs. A rank that holds the GIL just falls silent, so here a report counts for 40 s only.
 
@@ -212,9 +235,9 @@ groups:
         labels: {kind: restarts}
         expr: |
           count by (job, torch_run_id) (
-            group by (job, torch_run_id, torch_run_attempt) (max_over_time(torch:process:reported_at[1h]))
+            group by (job, torch_run_id, torch_run_attempt) (max_over_time(torch:attempt:reported_at[1h]))
             unless on (job, torch_run_id, torch_run_attempt)
-            max_over_time(torch:process:reported_at{torch_run_state="finished"}[1h])
+            max_over_time(torch:attempt:reported_at{torch_run_state="finished"}[1h])
           ) - 1 >= 2
           and on (job, torch_run_id) torch:run:ranks
 
@@ -280,19 +303,19 @@ groups:
       - record: torch:trouble
         labels: {kind: checkpoint_bound}
         expr: |
-          sum without (torch_phase) (torch:process:phase_share{torch_phase="checkpoint"})
+          sum without (torch_phase) (rate(torch_phase_time_seconds_total{torch_phase="checkpoint"}[2m]))
           and on (job, instance) torch:process:finding{torch_finding_kind="checkpoint_bound"}
 
       - record: torch:trouble
         labels: {kind: recompiles}
         expr: |
-          sum without (torch_phase) (torch:process:phase_share{torch_phase="compile"})
+          sum without (torch_phase) (rate(torch_phase_time_seconds_total{torch_phase="compile"}[2m]))
           and on (job, instance) torch:process:finding{torch_finding_kind="recompiles"}
 
       - record: torch:trouble
         labels: {kind: gc_pauses}
         expr: |
-          sum without (torch_phase) (torch:process:phase_share{torch_phase="gc"})
+          sum without (torch_phase) (rate(torch_phase_time_seconds_total{torch_phase="gc"}[2m]))
           and on (job, instance) torch:process:finding{torch_finding_kind="gc_pauses"}
 
       - record: torch:trouble
@@ -305,7 +328,7 @@ groups:
       - record: torch:trouble
         labels: {kind: slow_code}
         expr: |
-          sum without (torch_phase) (torch:process:phase_share{torch_phase="other"})
+          sum without (torch_phase) (rate(torch_phase_time_seconds_total{torch_phase="other"}[2m]))
           and on (job, instance) torch:process:finding{torch_finding_kind="slow_code"}
           or on (job, instance) 0 * torch:process:finding{torch_finding_kind="slow_code"}
 
@@ -364,6 +387,88 @@ groups:
           )
           unless on (job, torch_run_id) torch:run:finished
 
+      # ---- Waste: the GPU seconds lost in the 15 s of an evaluation.
+
+      - record: torch:run:lost_gpu_seconds
+        labels: {cause: hangs}
+        expr: 15 * torch:run:gpus and torch:run:hung
+
+      - record: torch:run:lost_gpu_seconds
+        labels: {cause: broken}
+        expr: 15 * torch:run:gpus and on (job, torch_run_id) torch:trouble{kind=~"nonfinite|diverging"} unless torch:run:hung
+
+      # The work since the last checkpoint, less a hang at its end, and then the time until the first step.
+      - record: torch:run:lost_gpu_seconds
+        labels: {cause: restarts}
+        expr: |
+          last_over_time(torch:run:gpus[25m] offset 1s) * (
+            clamp_min(
+              last_over_time(torch:run:unsaved_seconds[25m] offset 1s) - last_over_time(torch:run:step_age_seconds[25m] offset 1s), 0
+            )
+            and torch:run:restarted
+            or 15 * group by (job, torch_run_id) (
+              torch:process:live and on (job, instance) torch:process:reported_at{torch_run_state="starting", torch_run_attempt!="0"}
+            )
+          )
+          unless on (job, torch_run_id) torch:run:hung
+
+      - record: torch:run:lost_gpu_seconds
+        labels: {cause: stragglers}
+        expr: |
+          15 * torch:run:gpus * max by (job, torch_run_id) (torch:trouble{kind="straggler"})
+          unless on (job, torch_run_id) torch:run:lost_gpu_seconds{cause=~"hangs|broken|restarts"}
+
+      # A rank that others wait for is counted above, so this is the wait that all ranks have.
+      - record: torch:run:lost_gpu_seconds
+        labels: {cause: input}
+        expr: |
+          15 * torch:run:gpus * (
+            min by (job, torch_run_id) (torch:process:phase_share{torch_phase="data"}) and on (job, torch_run_id) torch:trouble{kind="straggler"}
+            or avg by (job, torch_run_id) (torch:process:phase_share{torch_phase="data"})
+          )
+          unless on (job, torch_run_id) torch:run:lost_gpu_seconds{cause=~"hangs|broken|restarts"}
+
+      # ---- Culprits. For a hang or a straggler, it is the worst of a run's ranks, if those are at most half of them.
+
+      - record: torch:process:worst
+        expr: |
+          torch:trouble{kind=~"stall|straggler", instance!=""} >= on (job, torch_run_id, kind) group_left ()
+          max by (job, torch_run_id, kind) (torch:trouble{kind=~"stall|straggler"})
+
+      - record: torch:process:culprit
+        expr: |
+          group by (job, instance, torch_run_id, host_name, hw_id, kind) (
+            (
+              torch:trouble{kind=~"gpu_error|gpu_throttled"}
+              or torch:process:worst and on (job, torch_run_id, kind) (
+                count by (job, torch_run_id, kind) (torch:process:worst)
+                <= on (job, torch_run_id) group_left () torch:run:ranks / 2
+              )
+            )
+            and on (job, torch_run_id, kind) ALERTS{alertstate="firing"}
+          )
+
+      - record: torch:gpu:culprit
+        expr: |
+          group by (torch_run_id, host_name, hw_id) (
+            torch:process:culprit{hw_id!=""} or hw_gpu_utilization_ratio and on (job, instance) torch:process:culprit{hw_id=""}
+          )
+
+      # ---- One incident pages once. An alert that follows from one that has paged is a warning, for as long as it fires.
+
+      - record: torch:run:paged
+        expr: group by (job, torch_run_id, kind) (max_over_time(ALERTS{severity="critical", alertstate="firing"}[5m]))
+
+      - record: torch:run:follows
+        expr: |
+          group by (job, torch_run_id, kind) (
+            label_replace(torch:run:paged{kind="oom_soon"}, "kind", "oom", "", "")
+            or label_replace(group without (kind) (torch:run:paged{kind=~"oom|gpu_error|killed"}), "kind", "stall", "", "")
+            or label_replace(group without (kind) (torch:run:paged{kind!="killed"}), "kind", "killed", "", "")
+            or ALERTS{kind=~"oom|stall|killed", severity="warning"}
+          )
+          unless on (job, torch_run_id, kind) ALERTS{severity="critical", alertstate="firing"}
+
       # ---- Alerts.
 
       - alert: TorchOOMRisk
@@ -382,6 +487,10 @@ groups:
             {{- with .error_type }}, {{ . }}{{ end }}.
             {{- end }}{{ end }}
           runbook: docs/alerts.md#torchoomrisk
+          dashboard: &dashboard |-
+            {{- or $externalLabels.grafana "http://localhost:3000" }}/d/torchvitals-job?var-run={{ $labels.torch_run_id | urlquery }}
+            {{- with query "time() * 1000 - 1800000" }}&from={{ first . | value | printf "%.0f" }}{{ end }}
+            {{- with query "time() * 1000 + 900000" }}&to={{ first . | value | printf "%.0f" }}{{ end }}
 
       - alert: TorchOOMSoon
         expr: round(600 - max by (job, torch_run_id, kind) (torch:trouble{kind="oom_soon"}))
@@ -390,23 +499,29 @@ groups:
           summary: Run {{ $labels.torch_run_id }} will run out of memory in about {{ $value | humanizeDuration }}
           description: *worst
           runbook: docs/alerts.md#torchoomsoon
+          dashboard: *dashboard
 
       - alert: TorchOOMHappened
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="oom"})
-        labels: {severity: critical}
+        labels: &critical_unless_it_follows
+          severity: |-
+            {{- if printf "torch:run:follows{kind=%q, job=%q, torch_run_id=%q}" $labels.kind $labels.job $labels.torch_run_id | query -}}
+            warning{{ else }}critical{{ end }}
         annotations:
           summary: Run {{ $labels.torch_run_id }} ran out of memory
           description: *worst
           runbook: docs/alerts.md#torchoomhappened
+          dashboard: *dashboard
 
       - alert: TorchRunVanished
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="killed"})
         for: 45s
-        labels: {severity: critical}
+        labels: *critical_unless_it_follows
         annotations:
           summary: Run {{ $labels.torch_run_id }} stopped reporting without finishing
           description: *worst
           runbook: docs/alerts.md#torchrunvanished
+          dashboard: *dashboard
 
       - alert: TorchRunFailed
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="failed"})
@@ -416,11 +531,12 @@ groups:
           summary: Run {{ $labels.torch_run_id }} failed
           description: *worst
           runbook: docs/alerts.md#torchrunfailed
+          dashboard: *dashboard
 
       - alert: TorchStalled
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="stall"})
         for: 15s
-        labels: {severity: critical}
+        labels: *critical_unless_it_follows
         annotations:
           summary: Run {{ $labels.torch_run_id }} has stopped making progress
           description: |-
@@ -432,6 +548,7 @@ groups:
             No rank stands out: all wait in one collective.
             {{- end }}{{ end }}{{ end }}
           runbook: docs/alerts.md#torchstalled
+          dashboard: *dashboard
 
       - alert: TorchRestarts
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="restarts"})
@@ -439,6 +556,7 @@ groups:
         annotations:
           summary: Run {{ $labels.torch_run_id }} has restarted {{ $value }} times within an hour
           runbook: docs/alerts.md#torchrestarts
+          dashboard: *dashboard
 
       - alert: TorchNonFinite
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="nonfinite"})
@@ -447,6 +565,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} trains on NaN or infinite values
           description: *worst
           runbook: docs/alerts.md#torchnonfinite
+          dashboard: *dashboard
 
       - alert: TorchDiverging
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="diverging"})
@@ -455,6 +574,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} has diverged
           description: *worst
           runbook: docs/alerts.md#torchdiverging
+          dashboard: *dashboard
 
       - alert: TorchTrainingBug
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="training_bug"})
@@ -467,6 +587,7 @@ groups:
             {{- with .cause }}{{ . }}{{ else }}Worst: rank {{ or .dl_rank "0" }} of {{ .job }}{{ with .host_name }} on {{ . }}{{ end }}{{ end }}.
             {{- end }}{{ end }}
           runbook: docs/alerts.md#torchtrainingbug
+          dashboard: *dashboard
 
       - alert: TorchStraggler
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="straggler"})
@@ -476,6 +597,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} loses {{ $value | humanizePercentage }} of its time waiting for one rank
           description: *worst
           runbook: docs/alerts.md#torchstraggler
+          dashboard: *dashboard
 
       - alert: TorchInputBound
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="input_bound"})
@@ -485,6 +607,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} waits for data {{ $value | humanizePercentage }} of the time
           description: *worst
           runbook: docs/alerts.md#torchinputbound
+          dashboard: *dashboard
 
       - alert: TorchCheckpointBound
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="checkpoint_bound"})
@@ -494,6 +617,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} loses much of its time to saving checkpoints
           description: *worst
           runbook: docs/alerts.md#torchcheckpointbound
+          dashboard: *dashboard
 
       - alert: TorchRecompiles
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="recompiles"})
@@ -503,6 +627,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} keeps recompiling
           description: *worst
           runbook: docs/alerts.md#torchrecompiles
+          dashboard: *dashboard
 
       - alert: TorchGCPauses
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="gc_pauses"})
@@ -512,6 +637,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} spends {{ $value | humanizePercentage }} of its time collecting garbage
           description: *worst
           runbook: docs/alerts.md#torchgcpauses
+          dashboard: *dashboard
 
       - alert: TorchSlowdown
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="slowdown"})
@@ -521,6 +647,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} is slower than it was
           description: *worst
           runbook: docs/alerts.md#torchslowdown
+          dashboard: *dashboard
 
       - alert: TorchSlowCode
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="slow_code"})
@@ -530,6 +657,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} spends much of its time in code outside the model
           description: *worst
           runbook: docs/alerts.md#torchslowcode
+          dashboard: *dashboard
 
       - alert: TorchCPUStarved
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="cpu_starved"})
@@ -539,6 +667,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} is short of CPU cores
           description: *worst
           runbook: docs/alerts.md#torchcpustarved
+          dashboard: *dashboard
 
       - alert: TorchHostBound
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="host_bound"})
@@ -548,6 +677,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} does not keep its GPU busy
           description: *worst
           runbook: docs/alerts.md#torchhostbound
+          dashboard: *dashboard
 
       - alert: TorchDebugMode
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="debug_mode"})
@@ -557,6 +687,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} trains with a debugging aid on
           description: *worst
           runbook: docs/alerts.md#torchdebugmode
+          dashboard: *dashboard
 
       - alert: TorchMemoryLeak
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="memory_leak"})
@@ -566,6 +697,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} uses more and more memory
           description: *worst
           runbook: docs/alerts.md#torchmemoryleak
+          dashboard: *dashboard
 
       - alert: TorchGPUIdle
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="gpu_idle"})
@@ -575,6 +707,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} holds a GPU that is idle {{ $value | humanizePercentage }} of the time
           description: *worst
           runbook: docs/alerts.md#torchgpuidle
+          dashboard: *dashboard
 
       - alert: TorchGPUThrottled
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="gpu_throttled"})
@@ -584,6 +717,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} runs on a throttled GPU
           description: *worst
           runbook: docs/alerts.md#torchgputhrottled
+          dashboard: *dashboard
 
       - alert: TorchGPUError
         expr: max by (job, torch_run_id, kind) (torch:trouble{kind="gpu_error"})
@@ -592,6 +726,7 @@ groups:
           summary: Run {{ $labels.torch_run_id }} runs on a GPU that has had a hardware fault
           description: *worst
           runbook: docs/alerts.md#torchgpuerror
+          dashboard: *dashboard
 
       - alert: TorchCollectorDown
         expr: max by (job) (up{job="torchvitals-collector"}) == 0

@@ -5,7 +5,7 @@ from typing import Any
 
 from opentelemetry.instrumentation.distro import BaseDistro
 
-from torchvitals.distro import children, identity
+from torchvitals.distro import children, identity, injected
 from torchvitals.export import defaults
 from torchvitals.guard import attempt
 from torchvitals.settings import sdk_disabled
@@ -15,6 +15,7 @@ class TorchVitalsDistro(BaseDistro):
     def _configure(self, **kwargs: Any) -> None:
         # With another distro installed, the loader would pick the configurator by chance.
         os.environ.setdefault("OTEL_PYTHON_CONFIGURATOR", "torchvitals")
+        attempt("making way for the job's packages", injected.step_back)
 
 
 class TorchVitalsConfigurator:
@@ -25,7 +26,8 @@ class TorchVitalsConfigurator:
             attempt("the SDK set-up", self._configure)
 
     def _configure(self) -> None:
-        attempt("the quick start of children", children.put_off_the_launcher)
+        if not injected.is_injected():  # or a child would import our packages until it got to torch
+            attempt("the quick start of children", children.put_off_the_launcher)
         if os.environ.get("OTEL_CONFIG_FILE"):  # the file describes the whole SDK, so there is nothing to add
             from opentelemetry.sdk._configuration import _OTelSDKConfigurator
 

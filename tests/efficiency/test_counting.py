@@ -9,7 +9,11 @@ from torchvitals import names
 from torchvitals.report.summary import summarize
 
 COUNTED = [
-    *(f"{kind}-{way}" for kind in ("transformer", "convolutional", "lstm") for way in ("eager", "checkpointed", "inductor")),
+    *(
+        f"{kind}-{way}"
+        for kind in ("transformer", "convolutional", "lstm")
+        for way in ("eager", "checkpointed", "inductor")
+    ),
     *("reentrant", "compiled-checkpoint", "compiled-checkpoint-by-hand", "compiled-function", "recompiled", "varied"),
     *("sensitive", "evaluates", "outside-modules"),
 ]

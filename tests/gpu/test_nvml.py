@@ -92,6 +92,18 @@ def test_reports_each_recorded_gpu_and_omits_what_it_lacks(corpus, tmp_path):
     assert seen["telegraf-gtx-1070-ti.xml"][0].value(names.POWER) is None
 
 
+@pytest.mark.parametrize(("gpm", "expected"), [(1, [0.7, 0.3]), (0, [None, None])])
+def test_activity_is_given_where_the_gpu_has_the_counters(tmp_path, gpm, expected):
+    code = """
+        poller = polling()
+        while poller.read()[0].sm_activity is None and int(os.environ["GPM"]):
+            time.sleep(0.02)
+        show(list(gpu_points(poller.read()[0])))
+    """
+    found = snapshot_of(run(tmp_path, code, env={"GPM": gpm}, gpm=gpm, sm_activity=70, tensor_activity=30))
+    assert [found.value(names.SM_ACTIVITY), found.value(names.TENSOR_ACTIVITY)] == expected
+
+
 def test_counters_start_at_zero_and_survive_wraps_and_resets(tmp_path):
     code = """
         poller = polling()

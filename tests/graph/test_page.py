@@ -128,3 +128,12 @@ def test_any_graph_is_laid_out_without_overlap(show, seed):
     assert page.locator(".node.collective").count() == sum(node["label"].startswith("c10d") for node in nodes)
     page.select_option("#smallest", "Infinity")
     assert page.evaluate(FLAWS, False) == []
+
+
+def test_a_closed_module_shows_the_shape_that_it_returned_and_a_phone_has_the_slider(show):
+    page = show(visualize(nn.Sequential(nn.Linear(32, 2048), nn.ReLU()), torch.randn(2, 16, 32)))
+    assert "[2,16,2048]" in page.locator('[data-path="0"]').first.text_content()
+    page.set_viewport_size({"width": 390, "height": 800})
+    widths = [page.locator(part).bounding_box()["width"] for part in ("#slider", "#memory svg")]
+    page.set_viewport_size({"width": 1280, "height": 900})
+    assert min(widths) > 250

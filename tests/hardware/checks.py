@@ -78,6 +78,19 @@ def gauges_and_device_time(machine):
     yield "device time against the profiler", abs(ours / found["kernel_seconds"] - 1) <= 0.15, detail
 
 
+def utilisation(machine):
+    found, run = machine.job("product")
+    ours = summarize(run).efficiency
+    yield "FLOPs of a matrix product", ours.flops_per_step == found["flops"], f"{ours.flops_per_step} a step"
+    if machine.emulated or not ours.peak_flops:
+        yield "MFU of a matrix product", None, "this device has no peak in the table"
+        return
+    # Such a product gets most of the dense peak, so a wrong row of the table shows here too.
+    timed = found["flops"] / found["step_seconds"] / ours.peak_flops
+    ok = abs(ours.mfu / timed - 1) <= 0.1 and 0.4 <= ours.mfu <= 1
+    yield "MFU of a matrix product", ok, f"{ours.mfu:.0%}; by the job's own clock {timed:.0%}"
+
+
 def oom_explanation(machine):
     _, run = machine.job("oom")
     first = summarize(run).findings[0]
@@ -145,5 +158,5 @@ def overhead(machine):
 
 CHECKS = (
     *(no_synchronisation, gauges_and_device_time, planted_leak, oom_explanation, cuda_graph, one_rank_nccl, capture),
-    *(planted_nan, overhead, same_results),
+    *(planted_nan, utilisation, overhead, same_results),
 )

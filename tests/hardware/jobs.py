@@ -195,6 +195,22 @@ def captured():
     return json.loads(asking.stdout.read())
 
 
+def product():
+    """Nothing but two large matrix products a step, the forward one and the weights' gradient."""
+    size, kind = 8192, torch.float16
+    model = nn.Linear(size, size, bias=False, device="cuda", dtype=kind)
+    x, optimizer = torch.randn(size, size, device="cuda", dtype=kind), torch.optim.SGD(model.parameters(), 1e-9)
+
+    def step():
+        optimizer.zero_grad()
+        model(x).backward(x)
+        optimizer.step()
+        torch.cuda.synchronize()
+
+    for_seconds(2, step)
+    return {"flops": 4 * size**3, "step_seconds": for_seconds(1 if EMULATED else 10, step)}
+
+
 def timed():
     step, _ = language_step()
     for_seconds(2 if EMULATED else 8, step)

@@ -145,6 +145,7 @@ def test_device_time_goes_to_the_operator_that_was_running_at_the_launch(corpus,
     ours = {row["name"]: row["self_device_us"] for row in worker["operators"] if row["self_device_us"]}
     assert ours
     assert ours == pytest.approx(dict(+totals), abs=0.01)
-    nccl_us = sum(e["dur"] for e in events if e.get("cat") == "kernel" and e["name"].startswith("nccl"))
+    kernels = [event for event in events if event.get("cat") == "kernel"]
+    nccl_us = sum(e["dur"] for e in kernels if e["name"].startswith("nccl") or "multimem_all_reduce" in e["name"])
     collectives = (worker["distributed"] or {"collectives": []})["collectives"]
     assert sum(row["total_us"] for row in collectives) == pytest.approx(nccl_us)

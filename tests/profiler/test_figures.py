@@ -201,3 +201,34 @@ def test_a_difference_names_what_came_and_went(tmp_path):
     assert "B is slower: a step went from 100 us to 300 us (+200.0%)." in difference.text
     unstepped = write(tmp_path / "c", operator("aten::mm", 0, 9000))
     assert compare_traces(tmp_path / "a", unstepped).json["verdict"] == "not_comparable"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "activity", "tensor_cores"),
+    [
+        ("void deep_ep::internode::dispatch<false, 8>(int4*)", "communication", False),
+        ("void dpsk::ep::internode::combine<false, 8, __nv_bfloat16>(int4*)", "communication", False),
+        ("void deep_ep::internode::get_dispatch_layout<256>(long const*)", "kernel", False),
+        ("void cutlass::device_kernel<flash::FlashAttnBwd<flash::CollectiveMainloopBwd<2>>>()", "kernel", True),
+        ("void cutlass::device_kernel<flash::FlashAttnBwdPreprocess<int>>()", "kernel", False),
+        ("void deep_gemm::fp8_gemm_kernel<7168u>(float*)", "kernel", True),
+    ],
+)
+def test_kernels_of_other_libraries_are_told_apart(figures, kernel, activity, tensor_cores):
+    worker = figures(step(1, 0, 100), launch(kernel, 1, 10, 50))
+    assert (worker["mean_step"]["breakdown_us"][activity], worker["kernels"][0]["tensor_cores"]) == (50, tensor_cores)
+
+
+def test_launches_with_no_kernels_are_pointed_out(figures):
+    [warning] = figures(operator("aten::mm", 0, 10), launch("gemm", 1, 5, 5)[0])["warnings"]
+    assert warning.startswith("GPU activity is missing")
+
+
+def test_a_python_function_gets_the_time_that_no_operator_has(figures):
+    slow = [frame("train.py(3): score", 10, 960), frame("<built-in function sum>", 20, 900)]
+    worker = figures(step(1, 0, 1000), frame("train.py(9): main", 0, 1000), *slow, operator("aten::mm", 975, 20))
+    assert [(row["name"], row["self_host_us"]) for row in worker["functions"]] == [
+        ("train.py(3): score", 960),
+        ("train.py(9): main", 20),
+    ]
+    assert "96% of a step is Python, in train.py(3): score." in [each["summary"] for each in worker["advice"]]

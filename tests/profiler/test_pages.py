@@ -164,3 +164,35 @@ def test_every_view_of_every_public_trace_renders(page, folder, corpus):
     )
     assert len(lengths) == len(traces) * len(VIEWS)
     assert min(lengths) > 30
+
+
+def test_back_and_reload_keep_the_picker_and_the_figures_together(page):
+    page.get_by_label("Worker").select_option("rank 1")
+    show(page, "Kernels")
+    page.go_back()
+    assert sees(page, "Kernel · 35.0%")
+    page.reload()
+    assert sees(page, "Kernel · 35.0%") and page.get_by_label("Worker").input_value() == "rank 1"
+    page.go_back()
+    assert sees(page, "Kernel · 20.0%") and page.get_by_label("Worker").input_value() == "rank 0"
+
+
+def test_the_filter_finds_a_name_as_it_is_shown_and_sorting_keeps_the_focus(page, folder):
+    trace = write(folder / "long.json", *training(name="void at::native::(anonymous namespace)::fill<at::native::One>"))
+    load(page, folder, profile_page(analyse([trace], page_share=1)))
+    view = show(page, "Kernels")
+    shown = view.query_selector("tbody td").inner_text()
+    assert "at::native" not in shown
+    page.get_by_role("searchbox").fill(shown)
+    assert page.locator("#view tbody tr").count() == 1
+    page.get_by_role("button", name="Calls").focus()
+    page.keyboard.press("Enter")
+    assert page.evaluate("document.activeElement.textContent") == "Calls"
+
+
+@pytest.mark.parametrize("view", ["Timeline", "Memory"])
+def test_a_canvas_is_read_by_keyboard(page, view):
+    show(page, view)
+    page.locator("#view canvas").focus()
+    page.keyboard.press("ArrowRight")
+    assert any(unit in page.locator("#view [role=status]").inner_text() for unit in ("µs", " ms", " ns", " us"))

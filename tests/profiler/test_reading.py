@@ -111,7 +111,7 @@ def test_a_damaged_event_costs_only_itself(read):
 def test_an_impossible_time_does_not_stretch_the_trace(read):
     call, kernel = launch("gemm", 1, 5, 5)
     worker = read(json.dumps(document(operator("aten::mm", 0, 10), call, kernel | {"ts": 0})))
-    assert (worker["mean_step"]["duration_us"], len(worker["warnings"])) == (10, 1)
+    assert (worker["mean_step"]["duration_us"], "impossible time" in worker["warnings"][0]) == (10, True)
 
 
 @pytest.mark.parametrize(

@@ -141,3 +141,27 @@ def test_blocks_hold_the_true_step_time_however_the_snapshots_fall(seed):
     assert 4 <= len(found) <= 12
     for block in found:
         assert block.step_seconds == pytest.approx(0.1) == sum(block.phases.values())
+
+
+def test_a_run_that_crashed_is_a_regression_however_quick():
+    assert compare(made.process(), made.process(made.STEP | {"backward": 0.01}, state="failed")).is_worse
+    assert not compare(made.process(state="failed"), made.process()).is_worse
+
+
+def test_with_several_runs_a_side_what_the_noise_between_runs_explains_is_no_regression():
+    def side(*factors):
+        steps = ({phase: seconds * factor for phase, seconds in made.STEP.items()} for factor in factors)
+        return [made.run(made.process(step, noise=0.01, shots=12)) for step in steps]
+
+    assert compare_runs(side(1), side(1.15), 0.1).is_worse
+    assert not compare_runs(side(0.8, 1, 1.2), side(0.95, 1.15, 1.35), 0.1).is_worse
+    assert compare_runs(side(0.98, 1, 1.02), side(1.18, 1.2, 1.22), 0.1).is_worse
+
+
+def test_a_compiled_model_is_compared_with_all_its_parts():
+    whole = made.detail({"": (0.004, 0.008, 0)})
+    whole.attributes["torch.module.classes"] = ["compiled Layer"]
+    eager = made.detail(made.layers(3) | {"": (0.0001, 0.0001, 0)})
+    text = render(compare(made.process(noise=0.02, events=[eager]), made.process(noise=0.02, events=[whole])))
+    [row] = [line for line in text.splitlines() if "(model)" in line]
+    assert "-57" in row and "blocks.0" not in text

@@ -22,7 +22,7 @@ def test_lines_are_shown_as_text_and_a_box_gives_its_figures_by_keyboard(tmp_pat
     with open_page(tmp_path / "page.html") as page:
         assert page.locator("#lines img").count() == 0
         assert page.locator("#lines td", has_text="<img src=x").count() == 3
-        page.locator(".flame span").first.focus()
-        assert page.locator("#flame-figures").inner_text().startswith("train.py:9: ")
-        page.keyboard.press("Tab")
-        assert "(train.py:3): " in page.locator("#flame-figures").inner_text()
+        page.locator(".flame").focus()
+        assert page.locator("#tip").inner_text().startswith("train.py:9: ")
+        page.keyboard.press("ArrowRight")
+        assert "(train.py:3): " in page.locator("#tip").inner_text()

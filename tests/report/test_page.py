@@ -78,3 +78,34 @@ def test_it_fits_a_phone(page):
     page.locator("#time svg").first.and_(page.locator('[width^="3"]')).wait_for()
     assert page.evaluate("document.documentElement.scrollWidth") == 380
     page.set_viewport_size({"width": 1280, "height": 900})
+
+
+def test_charts_and_bars_can_be_read_by_keyboard(page):
+    page.locator("#memory figure svg").first.focus()
+    last = page.locator("#tip").text_content()
+    page.keyboard.press("Home")
+    assert "GiB" in last and page.locator("#tip").text_content() not in ("", last)
+    page.locator("#slowest .timeline").first.focus()
+    page.keyboard.press("End")
+    assert page.locator("#tip").text_content().startswith("forward")
+
+
+def test_a_filter_keeps_a_modules_totals(page):
+    def figures():
+        return (
+            page.locator("#modules tr", has=page.get_by_text("blocks.70", exact=True)).locator("td").all_inner_texts()
+        )
+
+    page.get_by_role("searchbox").fill("blocks.70")
+    assert "505 ms" in " ".join(figures())
+    page.get_by_role("searchbox").fill("")
+
+
+def test_the_slowest_steps_say_that_they_are_a_sample_and_a_caught_failure_is_shown(tmp_path):
+    steps = [made.step_request(number, made.START + number, {"forward": 0.04}) for number in range(1, 30)]
+    steps.append(made.step_request(50, made.START + 30, {"forward": 0.001}, "error"))
+    steps[-1]["resourceSpans"][0]["scopeSpans"][0]["spans"][-1]["status"] = {"code": 2, "message": "ValueError: caught"}
+    made.write(made.process(made.STEP | {"data": 0.01}), tmp_path, steps)
+    assert main(["report", str(tmp_path), "--html", str(tmp_path / "page.html")]) == 0
+    text = (tmp_path / "page.html").read_text()
+    assert "Of all steps, 400 took over 50.0 ms" in text and "ValueError: caught" in text

@@ -7,6 +7,7 @@ import pytest
 from tests.report import made
 from torchvitals import names
 from torchvitals.findings.events import finding_event
+from torchvitals.memory.hindsight import time_to_oom
 from torchvitals.records import Finding, Point, Process, Snapshot
 from torchvitals.report import terminal
 from torchvitals.report.summary import summarize
@@ -166,3 +167,18 @@ def test_a_watched_tree_in_a_container_gets_the_whole_device_and_says_so():
     assert "9.0 GiB of 16.0 GiB on the GPU, for the whole device" in terminal.render(
         made.watched(own_gpu_figures=False)
     )
+
+
+def test_the_growth_of_the_rest_of_the_machine_is_no_forecast_for_the_job():
+    pool = {names.POOL: "host"}
+
+    def growing(own):
+        def points(progress, _):
+            yield Point(names.TREE_MEMORY, made.GIB * (1 + 8 * progress * own))
+            yield from (Point(names.MEMORY_USAGE, made.GIB * (9 + 8 * progress), pool), Point(names.OOM_ETA, 234, pool))
+
+        process = made.process(state="running", extra=points)
+        process.alive = True
+        return time_to_oom(process, pool)
+
+    assert (growing(own=True), growing(own=False)) == (234, None)

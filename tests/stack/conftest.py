@@ -23,7 +23,7 @@ class Jobs:
         self.stack, self.folder, self.processes = stack, folder, {}
 
     def start(self, run, script, argument, protocol="http/protobuf", ranks=None, **env):
-        env |= self.stack.job_environment(run, protocol) | {"OTEL_SERVICE_NAME": f"{run}-job"}
+        env = self.stack.job_environment(run, protocol) | {"OTEL_SERVICE_NAME": f"{run}-job"} | env
         self.processes[run] = start(JOBS / script, self.folder / run, argument, env=env, ranks=ranks)
 
     def start_on_nccl(self, kind):
@@ -65,11 +65,13 @@ def stack(tmp_path_factory):
 def jobs(stack, tmp_path_factory):
     jobs = Jobs(stack, tmp_path_factory.mktemp("jobs"))
     gpu = emulated(CUDAEMU_KERNEL_US=KERNEL_US)
+    jobs.start("slow", "slow.py", "")
     jobs.start("straggler", "ranks.py", "slow", ranks=2)
     jobs.start("hang", "ranks.py", "hang", "grpc", ranks=2, OTEL_PYTHON_TORCH_EXPORT_VALUES=1)
     jobs.start("gil", "ranks.py", "gil", ranks=2)
     applications_xid = script_nvml(jobs.folder / "nvml", xid_errors=1, xid=31)
-    jobs.start("leak", "gpu.py", "leak", **gpu, CUDAEMU_NVML=applications_xid, _TORCHVITALS_STAT=None)
+    peak = {"OTEL_PYTHON_TORCH_PEAK_FLOPS": "1e9"}
+    jobs.start("leak", "gpu.py", "leak", **gpu, **peak, CUDAEMU_NVML=applications_xid, _TORCHVITALS_STAT=None)
     for kind in SHARINGS:
         jobs.start_on_nccl(kind)
     jobs.start("nan", "nan.py", "")

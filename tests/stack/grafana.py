@@ -14,8 +14,17 @@ def targets(board, source):
     return [(title, target) for title, target in found if target["datasource"]["type"] == source]
 
 
+def event_queries(board, run):
+    """By the title of their panel or mark. The plugin quotes what it puts in `in()`."""
+    marks = [
+        (mark["name"], mark["target"]) for mark in BOARDS[board]["annotations"].get("list", ()) if "target" in mark
+    ]
+    found = [*targets(board, "victoriametrics-logs-datasource"), *marks]
+    return {title: fill(target["expr"], {"run": json.dumps(run)}) for title, target in found}
+
+
 def fill(text, variables):
-    variables = {"__rate_interval": "1m", "__range": "1h", **variables}
+    variables = {"__rate_interval": "1m", "__range": "1h", "__interval": "15s", **variables}
     return re.sub(r"\$(\w+)", lambda match: variables[match[1]], text)
 
 

@@ -48,17 +48,21 @@ class Program:
 
         wait_for(ready)
 
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
+
     def kill(self):
         self.process.kill()
         self.process.wait()
 
 
 class Collector(Program):
-    def __init__(self, config, folder, **env):
+    def __init__(self, config, folder, *overlays, **env):
         self.grpc_port, self.http_port, self.telemetry_port, health_port = (free_port() for _ in range(4))
         env |= {"OTLP_GRPC_PORT": self.grpc_port, "OTLP_HTTP_PORT": self.http_port}
         env |= {"TELEMETRY_PORT": self.telemetry_port, "HEALTH_PORT": health_port}
-        command = [build("collector") / "otelcol", f"--config={CONFIG / config}"]
+        command = [build("collector") / "otelcol", *(f"--config={CONFIG / name}" for name in (config, *overlays))]
         super().__init__(folder / f"{config}.{health_port}.log", command, env, f"http://127.0.0.1:{health_port}/")
 
     def total(self, prefix):
@@ -86,6 +90,10 @@ class Webhook(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
+    def pages(self, run):
+        """The names of the critical alerts that were sent, in order."""
+        return [a["labels"]["alertname"] for a in self.about(run) if a["labels"]["severity"] == "critical"]
+
     def about(self, run, name=".*", status="firing"):
         found = [alert for alert in self.alerts if alert["labels"].get("torch_run_id") == run]
         return [a for a in found if a["status"] == status and re.fullmatch(name, a["labels"]["alertname"])]
@@ -101,10 +109,10 @@ def _copy(source, target, replacements):
 
 
 class Stack:
-    """What docker-compose.yaml starts, less Grafana, plus a webhook."""
+    """What docker-compose.yaml starts, less Grafana, plus a webhook. With two `shards`, Thanos answers the queries."""
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, shards=1):
+        self.folder, self.shard_count = Path(folder), shards
         self.programs = []
 
     def __enter__(self):
@@ -129,9 +137,20 @@ class Stack:
 
     def _start(self):
         folder = self.folder
-        prometheus, alertmanager, jaeger, traces = (f"127.0.0.1:{free_port()}" for _ in range(4))
-        self.prometheus_url, self.jaeger_url = f"http://{prometheus}", f"http://{jaeger}"
-        self.backends = {"TRACES_ENDPOINT": traces, "METRICS_ENDPOINT": f"{self.prometheus_url}/api/v1/otlp"}
+        logs, alertmanager, jaeger, traces = (f"127.0.0.1:{free_port()}" for _ in range(4))
+        self.logs_url, self.jaeger_url = f"http://{logs}", f"http://{jaeger}"
+        self.shard_urls = [f"http://127.0.0.1:{free_port()}" for _ in range(self.shard_count)]
+        self.prometheus_url = self.shard_urls[0]
+        self.backends = {"TRACES_ENDPOINT": traces, "LOGS_ENDPOINT": f"{self.logs_url}/insert/opentelemetry"}
+        for name, url in zip(("METRICS_ENDPOINT", "METRICS_ENDPOINT_1"), self.shard_urls, strict=False):
+            self.backends[name] = f"{url}/api/v1/otlp"
+
+        command = [
+            build("victorialogs") / "victoria-logs",
+            f"-httpListenAddr={logs}",
+            f"-storageDataPath={folder}/logs",
+        ]
+        self.logs = self.add(Program(folder / "logs.log", command, ready_url=f"{self.logs_url}/health"))
 
         env = {"DATA_DIR": folder / "jaeger", "OTLP_GRPC_PORT": traces.split(":")[1]}
         env |= {"QUERY_HTTP_PORT": jaeger.split(":")[1], "QUERY_GRPC_PORT": free_port()}
@@ -154,16 +173,31 @@ class Stack:
 
         shutil.copy(CONFIG / "prometheus/rules.yaml", folder)
         targets = {"alertmanager:9093": alertmanager, "collector:8888": f"127.0.0.1:{self.collector.telemetry_port}"}
-        command = [
-            build("prometheus") / "prometheus",
-            f"--config.file={_copy(CONFIG / 'prometheus/prometheus.yaml', folder / 'prometheus.yaml', targets)}",
-            f"--storage.tsdb.path={folder / 'prometheus'}",
-            f"--web.listen-address={prometheus}",
-            "--web.enable-otlp-receiver",
-        ]
-        self.prometheus = self.add(Program(folder / "prometheus.log", command, {}, f"{self.prometheus_url}/-/ready"))
+        _copy(CONFIG / "prometheus/prometheus.yaml", folder / "prometheus.yaml", targets)
+        self.shards = [self._add_prometheus(number, url) for number, url in enumerate(self.shard_urls)]
+        if len(self.shards) > 1:
+            sidecars = [self._add_thanos("sidecar", f"--prometheus.url={url}")[1] for url in self.shard_urls]
+            endpoints = [f"--endpoint={sidecar}" for sidecar in sidecars]
+            self.prometheus_url, _ = self._add_thanos("query", "--query.replica-label=shard", *endpoints)
         for program in self.programs:
             program.wait_until_ready()
+
+    def _add_prometheus(self, number, url):
+        command = [
+            build("prometheus") / "prometheus",
+            f"--config.file={self.folder / 'prometheus.yaml'}",
+            f"--storage.tsdb.path={self.folder / f'prometheus-{number}'}",
+            f"--web.listen-address={url.removeprefix('http://')}",
+            "--web.enable-otlp-receiver",
+        ]
+        env = {"SHARD": number, "GRAFANA_URL": "https://grafana.example.org"} if self.shard_count > 1 else {}
+        return self.add(Program(self.folder / f"prometheus-{number}.log", command, env, f"{url}/-/ready"))
+
+    def _add_thanos(self, role, *options):
+        http, grpc = (f"127.0.0.1:{free_port()}" for _ in range(2))
+        command = [build("thanos") / "thanos", role, f"--http-address={http}", f"--grpc-address={grpc}", *options]
+        self.add(Program(self.folder / f"{role}.{http}.log", command, ready_url=f"http://{http}/-/ready"))
+        return f"http://{http}", grpc
 
     def add_gateway(self, folder):
         """A gateway in front of the same backends. It leaves `cert.pem` and `token` in `folder`, for its clients."""
@@ -174,7 +208,8 @@ class Stack:
             ["openssl", "req", *options.split(), "-keyout", key, "-out", cert], check=True, capture_output=True
         )
         env = {"TLS_CERT_FILE": cert, "TLS_KEY_FILE": key, "TOKEN_FILE": token, "QUEUE_DIR": folder / "gateway"}
-        gateway = self.add(Collector("gateway.yaml", folder, TRACES_INSECURE="true", **env, **self.backends))
+        overlays = ["shards.yaml"] * (self.shard_count > 1)
+        gateway = self.add(Collector("gateway.yaml", folder, *overlays, TRACES_INSECURE="true", **env, **self.backends))
         gateway.wait_until_ready()
         return gateway
 
@@ -186,17 +221,20 @@ class Stack:
             "OTEL_PYTHON_TORCH_RUN_ID": run,
         }
 
-    def ask_prometheus(self, path, **fields):
-        return json.loads(get(f"{self.prometheus_url}/api/v1/{path}", **fields))["data"]
+    def ask_prometheus(self, path, url=None, **fields):
+        return json.loads(get(f"{url or self.prometheus_url}/api/v1/{path}", **fields))["data"]
 
-    def query(self, expr):
-        return self.ask_prometheus("query", query=expr)["result"]
+    def query(self, expr, url=None):
+        return self.ask_prometheus("query", url, query=expr)["result"]
 
     def value(self, expr):
         return next((float(series["value"][1]) for series in self.query(expr)), None)
 
     def query_range(self, expr, start, step=15):
         return self.ask_prometheus("query_range", query=expr, start=start, end=time.time(), step=step)["result"]
+
+    def events(self, expr):
+        return [json.loads(line) for line in get(f"{self.logs_url}/select/logsql/query", query=expr).splitlines()]
 
     def traces(self, service, tags, **search):
         fields = {"service": service, "tags": json.dumps(tags), **search}

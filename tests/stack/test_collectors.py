@@ -10,7 +10,7 @@ from tests.stack.programs import HTTP, TOKEN, Collector
 from tests.support.launch import wait_for
 
 
-def request(signal, name, age_seconds=0):
+def request(signal, name, age_seconds, run):
     """One item of OTLP JSON from the service `name`."""
     now = time.time_ns() - age_seconds * 10**9
     item = {
@@ -23,14 +23,15 @@ def request(signal, name, age_seconds=0):
     ]
     if signal == "traces":
         item["endTimeUnixNano"] = now + 1000
-    resource = {"attributes": [{"key": "service.name", "value": {"stringValue": name}}]}
+    texts = {"service.name": name, "torch.run.id": run}
+    resource = {"attributes": [{"key": key, "value": {"stringValue": text}} for key, text in texts.items() if text]}
     return json.dumps({f"resource{kind}": [{"resource": resource, f"scope{kind}": [{items: [item]}]}]})
 
 
-def send(collector, signal, name, age_seconds=0, *, client=HTTP, scheme="http", headers=None):
+def send(collector, signal, name, age_seconds=0, *, run=None, client=HTTP, scheme="http", headers=None):
     url = f"{scheme}://127.0.0.1:{collector.http_port}/v1/{signal}"
     headers = {"Content-Type": "application/json", **(headers or {})}
-    return client.request("POST", url, body=request(signal, name, age_seconds), headers=headers).status
+    return client.request("POST", url, body=request(signal, name, age_seconds, run), headers=headers).status
 
 
 @pytest.fixture
@@ -62,7 +63,7 @@ def test_an_agent_keeps_its_queue_through_an_outage_and_its_own_death(stack, gat
         program.wait_until_ready()
     wait_for(lambda: stack.query('probe{job="queued"}'))
     wait_for(lambda: stack.traces("queued", {}))
-    wait_for(lambda: "event from queued" in gateway.log.read_text())
+    wait_for(lambda: stack.events('"event from queued"'))
     agent.kill()
 
 
@@ -73,6 +74,15 @@ def test_an_agent_starts_with_the_systems_authorities(stack, tmp_path):
     agent.wait_until_ready()
     assert agent.total("otelcol_exporter_queue_capacity") == 3 * 2**28
     agent.kill()
+
+
+def test_with_no_log_store_events_go_to_the_log_alone(stack, tmp_path):
+    collector = stack.add(Collector("collector.yaml", tmp_path, **stack.backends | {"LOGS_ENDPOINT": None}))
+    collector.wait_until_ready()
+    assert send(collector, "logs", "unstored") == 200
+    assert "event from unstored" in collector.log.read_text()
+    assert collector.total("otelcol_processor_filter_logs") == 1
+    collector.kill()
 
 
 def test_a_node_with_a_wrong_clock_costs_only_its_own_metrics(stack):

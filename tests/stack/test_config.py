@@ -35,10 +35,10 @@ def services():
 
 
 def test_compose_publishes_on_loopback_only_and_mounts_what_exists(services):
-    assert set(services) == {"collector", "jaeger", "prometheus", "alertmanager", "grafana"}
+    assert set(services) == {"collector", "jaeger", "prometheus", "victorialogs", "alertmanager", "grafana"}
     for name, service in services.items():
         assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
-        assert ("healthcheck" in service) == (name != "collector")
+        assert ("healthcheck" in service) == (name not in ("collector", "victorialogs"))
         for mount in service["volumes"]:
             assert mount["type"] == "volume" or (mount["read_only"] and (ROOT / mount["source"]).exists())
 
@@ -60,6 +60,7 @@ def test_images_are_the_versions_that_the_tests_build(services):
         return services[service]["image"].split(":")[1].removeprefix("v")
 
     assert tag("collector") == ".".join(pinned("collector", "collector/otelcol").groups())
+    assert tag("victorialogs") == ".".join(pinned("victorialogs", "VictoriaLogs").groups())
     assert tag("alertmanager") == ".".join(pinned("alertmanager", "prometheus/alertmanager").groups())
     _, minor, patch = pinned("prometheus", "prometheus/prometheus").groups()  # Module 0.316 is Prometheus 3.16.
     assert tag("prometheus") == f"{minor[0]}.{int(minor[1:])}.{patch}"
@@ -105,4 +106,5 @@ def test_every_alert_has_a_runbook_and_alertmanager_names_no_other():
     headings = re.findall(r"^### (\w+)$", (ROOT / "docs/alerts.md").read_text(), re.MULTILINE)
     assert headings == [rule["alert"] for rule in ALERTS]
     assert [rule["annotations"]["runbook"] for rule in ALERTS] == [f"docs/alerts.md#{h.lower()}" for h in headings]
+    assert [rule["alert"] for rule in ALERTS if "dashboard" not in rule["annotations"]] == ["TorchCollectorDown"]
     assert set(re.findall(r"Torch\w+", (CONFIG / "alertmanager.yaml").read_text())) <= set(headings)

@@ -1,6 +1,7 @@
 """promtool runs the shipped rules on made-up runs. Each check is of all alerts, so it also shows the rest quiet."""
 
 import subprocess
+from urllib.parse import quote_plus
 
 import pytest
 import yaml
@@ -65,16 +66,22 @@ class Rank:
 
 @pytest.fixture
 def check(tmp_path):
-    def check(ranks, timeline, inputs=(), run="r"):
-        """`timeline` gives, by minute, all that fires: alert -> (summary after the run's name, worst rank, more)."""
+    def check(ranks, timeline, inputs=(), run="r", figures=()):
+        """`timeline` gives, by minute, all that fires: alert -> (summary after the run's name, worst rank, more).
+
+        `figures` are (minute, query, value by labels).
+        """
         tests = []
         for minute, firing in timeline.items():
             assert set(firing) <= set(ALERTS)
             for name in ALERTS:
-                expected = [_expected(name, run, *firing[name])] if name in firing else []
+                expected = [_expected(name, run, minute, *firing[name])] if name in firing else []
                 tests.append({"eval_time": f"{round(minute * 60)}s", "alertname": name, "exp_alerts": expected})
         series = [*inputs, *(series for rank in ranks for series in rank.inputs())]
-        case = {"interval": "15s", "input_series": series, "alert_rule_test": tests}
+        case = {"interval": "15s", "input_series": series, "alert_rule_test": tests, "promql_expr_test": []}
+        for minute, query, values in figures:
+            samples = [{"labels": labels, "value": value} for labels, value in values.items()]
+            case["promql_expr_test"].append({"eval_time": f"{minute}m", "expr": query, "exp_samples": samples})
         file = tmp_path / "test.yaml"
         file.write_text(yaml.dump({"rule_files": [str(RULES)], "evaluation_interval": "15s", "tests": [case]}))
         done = subprocess.run([build("prometheus") / "promtool", "test", "rules", file], capture_output=True, text=True)
@@ -83,13 +90,17 @@ def check(tmp_path):
     return check
 
 
-def _expected(name, run, summary, rank=None, more=""):
+def _expected(name, run, minute, summary, rank=None, more="", severity=None):
     labels, annotations = dict(ALERTS[name]["labels"]), {"runbook": f"docs/alerts.md#{name.lower()}"}
+    if "{{" in labels["severity"]:
+        labels["severity"] = severity or "critical"
     if rank is None:
         labels["job"], annotations["summary"] = "torchvitals-collector", summary
     else:
         labels |= {"job": "train", "torch_run_id": run, "kind": ALERTS[name]["expr"].split('"')[1]}
         annotations["summary"] = f"Run {run} {summary}"
+        window = f"from={round((minute - 30) * 60000)}&to={round((minute + 15) * 60000)}"
+        annotations["dashboard"] = f"http://localhost:3000/d/torchvitals-job?var-run={quote_plus(run)}&{window}"
         if rank != "":
             worst = f"Worst: rank {rank} of train on node{rank}{more}."
             annotations["description"] = rank if isinstance(rank, str) else worst
@@ -380,6 +391,70 @@ def test_a_clean_end_clears_everything_at_once(check):
         "TorchGPUError": (GPU_FAULT, 0, ", GPU-a, lost"),
     }
     check([rank], {11.75: before, 12: {}, 16: {}, 26: {}, 43: {}})
+
+
+def test_an_oom_that_was_forecast_and_the_death_after_it_do_not_page_again(check):
+    rank = Rank(end=4).set("torch_oom_risk_ratio", 0.9, **DEVICE).set("torch_oom_eta_seconds", 300, **DEVICE)
+    rank.set("torch_oom_errors_total", after(4, 1))
+    soon = {"TorchOOMSoon": ("will run out of memory in about 5m 0s", 0, ", device memory, GPU-a")}
+    oom = {"TorchOOMHappened": ("ran out of memory", 0, "", "warning")}
+    gone = {"TorchRunVanished": ("stopped reporting without finishing", 0, "", "warning")}
+    check([rank], {3: risk(0.9) | soon, 4: risk(0.9) | soon | oom, 8: oom | gone, 16: oom | gone, 25: gone})
+
+
+def test_an_alert_that_has_paged_stays_critical_when_its_cause_shows_later(check):
+    rank = Rank().set("torch_oom_errors_total", after(1, 1)).set("torch_oom_eta_seconds", 300, **DEVICE)
+    rank.set("torch_oom_risk_ratio", after(3, 0.9, 0.3), **DEVICE)
+    soon = {"TorchOOMSoon": ("will run out of memory in about 5m 0s", 0, ", device memory, GPU-a")}
+    check([rank], {5: risk(0.9) | soon | {"TorchOOMHappened": ("ran out of memory", 0)}})
+
+
+def test_a_death_long_after_a_stall_is_a_new_incident(check):
+    rank = paused(0, until=5)
+    rank.end = 12
+    for state in ("running", "finished"):
+        rank.set("torch_run_state", int(state == "running"), torch_run_state=state)
+    check([rank], {4: stalled(0, "is stuck outside any collective"), 8: {}, 16: vanished(0)})
+
+
+def on_gpus(ranks):
+    for number, rank in enumerate(ranks):
+        rank.series = {series.replace("GPU-a", f"GPU-{number}"): value for series, value in rank.series.items()}
+    return ranks
+
+
+def lost(minute, minutes, **seconds):
+    query = f"round(sum by (cause) (sum_over_time(torch:run:lost_gpu_seconds[{minutes}m]))) > 0"
+    return minute, query, {f'{{cause="{cause}"}}': value for cause, value in seconds.items()}
+
+
+def blamed(minute, *ranks):
+    found = {f'{{host_name="node{rank}", hw_id="GPU-{rank}"}}': 1 for rank in ranks}
+    return minute, "group by (host_name, hw_id) (torch:gpu:culprit)", found
+
+
+def test_waste_is_gpus_times_the_share_lost_and_counted_once(check):
+    check(on_gpus([Rank(0), Rank(1)]), {}, figures=[lost(10, 5, input=30), blamed(10)])
+    check(on_gpus([Rank(0), Rank(1).finding("nonfinite")]), {}, figures=[lost(10, 5, broken=600), blamed(10)])
+    hung = on_gpus([*waiting(0), paused(1, None, {"0": 8}).finding("nonfinite")])
+    check(hung, {}, figures=[lost(10, 5, hangs=600), blamed(10, 1)])
+    shares = [{"data": 0.05, "forward": 0.55, "communication": 0.4}, {"data": 0.45, "forward": 0.55}]
+    slow = on_gpus([Rank(number, phases=shares[number]) for number in (0, 1)])
+    check(slow, {}, figures=[lost(10, 5, stragglers=240, input=30), blamed(2), blamed(10, 1)])
+
+
+def test_no_node_is_blamed_when_all_ranks_are_stuck_alike(check):
+    check(on_gpus([paused(0), paused(1)]), {}, figures=[lost(10, 5, hangs=600), blamed(10)])
+
+
+@pytest.mark.parametrize(("last", "seconds"), [("failed", 200 - 20 + 60), ("finished", 60)])
+def test_a_restart_costs_the_unsaved_work_and_the_start(check, last, seconds):
+    first = Rank(end=4, last=last, phases={}).set("torch_checkpoint_age_seconds", 200).set("torch_step_age_seconds", 20)
+    second = Rank(attempt=1, start=5, phases={}).set(
+        "torch_run_state", after(6.25 - (last == "finished") / 4, 0, 1), torch_run_state="starting"
+    )
+    marks = (10, "sum(sum_over_time(torch:run:restarted[10m])) or vector(0)", {"{}": int(last == "failed")})
+    check([first, second], {}, figures=[lost(10, 10, restarts=seconds), marks])
 
 
 def test_the_collector_is_down_when_none_answers(check):

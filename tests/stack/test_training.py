@@ -4,6 +4,7 @@ import gzip
 import math
 import shlex
 import signal
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
@@ -21,6 +22,15 @@ SLOW_STEP_SECONDS = 1.2  # of device work, in the endless jobs on NCCL
 
 def alert(stack, run, name, status="firing"):
     return wait_for(lambda: stack.webhook.about(run, name, status), PATIENCE_SECONDS)[0]
+
+
+def verdict(stack, run):
+    return wait_for(lambda: stack.events(grafana.event_queries("job", run)["Verdict"]))
+
+
+def current(stack, run):
+    rows = stack.events(grafana.event_queries("fleet", run)["Current findings"])
+    return [row["_msg"] for row in rows if row[names.RUN_ID] == run]
 
 
 def tags(item):
@@ -64,14 +74,21 @@ def test_a_hang_names_its_rank_and_clears_when_the_job_ends(stack, jobs, run, ca
     print(f"{stalled['received'] - float((jobs.folder / run / 'hung').read_text()) - 30:.0f} s after the limit")
     assert f"rank 1 of {run}-job" in stalled["annotations"]["description"]
     assert cause in stalled["annotations"]["description"]
-    assert "stall" in stack.collector.log.read_text()  # The finding's event.
+    first = verdict(stack, run)[0]
+    assert ("Rank 1 has been stuck" if run == "hang" else "Rank 0 has been stuck") in first["_msg"]
+    assert first["_msg"] in current(stack, run) and "ranks.py:" in first["where"] and first["torch.finding.advice"]
+    if run == "gil":  # it has been silent for so long that it has vanished too
+        assert alert(stack, run, "TorchRunVanished")["labels"]["severity"] == "warning"
     jobs.stop(run)
     alert(stack, run, "TorchStalled", "resolved")
+    wait_for(lambda: not current(stack, run))
 
 
 def test_a_nan_pages_and_no_loss_is_sent(stack, jobs):
     assert alert(stack, "nan", "TorchNonFinite")["labels"]["severity"] == "critical"
+    assert "NaN or infinite since step 60" in current(stack, "nan")[0]
     jobs.stop("nan")
+    assert "NaN or infinite since step 60" in verdict(stack, "nan")[0]["_msg"]
     log = stack.collector.log.read_text()
     assert "NaN or infinite since step 60" in log and "7319.5" not in log
     assert not stack.query_range('{torch_run_id="nan"} == 7319.5', stack.started)
@@ -85,6 +102,18 @@ def test_a_leak_reaches_the_webhook_before_the_job_dies(stack, jobs):
     assert warning["annotations"]["description"].endswith(f"device memory, {device_uuid()}.")
     alert(stack, "leak", "TorchOOMHappened")
     assert not stack.webhook.about("leak", "TorchGPUError")  # its XID is an application's
+    rows = verdict(stack, "leak")
+    assert "ran out of" in rows[0]["_msg"].lower() and any("gpu.py:" in row.get("where", "") for row in rows)
+    for mark, text in {"Out of memory": "out of memory", "Checkpoints": "checkpoint"}.items():
+        assert text in stack.events(grafana.event_queries("job", "leak")[mark])[0]["_msg"].lower()
+
+
+def test_an_alert_links_to_its_run_at_that_time(stack, jobs):
+    found = alert(stack, "nan", "TorchNonFinite")
+    link = urlsplit(found["annotations"]["dashboard"])
+    query = dict(parse_qsl(link.query))
+    assert (link.netloc, link.path, query["var-run"]) == ("localhost:3000", f"/d/{grafana.BOARDS['job']['uid']}", "nan")
+    assert int(query["from"]) < 1000 * found["received"] < int(query["to"])
 
 
 def test_a_killed_job_vanishes(stack, jobs):
@@ -124,6 +153,31 @@ def test_a_full_cache_fires_nothing_and_clean_ends_clear_everything(stack, jobs)
     assert not stack.webhook.about("full")
 
 
+def test_slow_code_is_told_with_its_line(stack, jobs):
+    alert(stack, "slow", "TorchSlowCode")
+    [row] = [row for row in verdict(stack, "slow") if "compute_metrics" in row["_msg"]]
+    assert row["where"].endswith("slow.py:10") and row["_msg"] in current(stack, "slow")
+    assert not stack.events(grafana.event_queries("job", 'slow") or * | "')["Verdict"])
+    jobs.stop("slow")
+    assert len(stack.webhook.about("slow", "TorchSlowCode")) == 1
+
+
+def test_each_incident_has_paged_once(stack, jobs):
+    pages = {run: stack.webhook.pages(run) for run in ("hang", "gil", "nan", "killed", "slow")}
+    stalled = ["TorchStalled"]
+    assert list(pages.values()) == [stalled, stalled, ["TorchNonFinite"], ["TorchRunVanished"], []]
+    assert stack.webhook.pages("leak") in (["TorchOOMSoon"], ["TorchOOMHappened"])
+
+
+def test_the_fleet_ranks_waste_and_names_the_culprits(stack, jobs):
+    queries = [(title, grafana.fill(target["expr"], {})) for title, target in grafana.targets("fleet", "prometheus")]
+    [lost] = [query for title, query in queries if title.startswith("GPU hours") and "stragglers" in query]
+    hours = {series["metric"]["torch_run_id"]: float(series["value"][1]) for series in stack.query(lost)}
+    assert {run for run in hours if hours[run]} == set(SHARINGS)
+    [gpu] = stack.query(dict(queries)["GPUs at fault"])
+    assert (gpu["metric"]["hw_id"], gpu["value"][1]) == (device_uuid(1), "3")
+
+
 @pytest.mark.parametrize("board", grafana.BOARDS)
 def test_every_query_of_a_dashboard_returns_data(stack, jobs, board):
     choices = [grafana.variables(stack, board, run) for run in ("leak", "watched", "hang", "nan")]
@@ -155,4 +209,4 @@ def test_prometheus_names_each_metric_as_the_table_says(stack, jobs):
 def test_no_rule_failed(stack, jobs):
     (group,) = stack.ask_prometheus("rules")["groups"]
     assert {rule["health"] for rule in group["rules"]} == {"ok"}
-    assert "Evaluating rule failed" not in stack.prometheus.log.read_text()
+    assert "Evaluating rule failed" not in stack.shards[0].log.read_text()

@@ -94,8 +94,16 @@ def _health() -> list[Panel]:
     ]
     return [
         chart("Utilisation, 16 lowest", "percentunit", _devices(now("hw_gpu_utilization_ratio"), "bottomk")),
-        chart("Power", "watt", power),
-        chart("Temperature", "celsius", _devices(now("hw_temperature_celsius"))),
+        chart(
+            "Multiprocessors at work, 16 lowest", "percentunit", _devices(now("torch_gpu_sm_activity_ratio"), "bottomk")
+        ),
+        chart(
+            "Tensor cores at work, 16 lowest",
+            "percentunit",
+            _devices(now("torch_gpu_tensor_activity_ratio"), "bottomk"),
+        ),
+        chart("Power", "watt", power, width=12),
+        chart("Temperature", "celsius", _devices(now("hw_temperature_celsius")), width=12),
         chart("Lowest clocks", "hertz", clocks, width=6),
         chart("Throttled GPUs", "none", throttled, width=6),
         chart("Errors", "none", errors, width=6),

@@ -9,6 +9,7 @@ from grafana_foundation_sdk.cog.runtime import UnknownDataquery
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.common import DataSourceRef
 
+from tools.dashboards import events
 from tools.dashboards.fleet import GOODPUT
 from tools.dashboards.parts import RANKS, RUN, Column, Panel, board, chart, now, number, ranking, rate, run_variables
 from torchvitals.names import PHASES
@@ -56,7 +57,10 @@ def _on_either_clock(query: Callable[[str], str], by: str) -> str:
 
 
 def _summary() -> list[Panel]:
+    alerts = [Column("Minutes", "short", f'count_over_time(ALERTS{{{RUN}, alertstate="firing"}}[$__range]) / 4')]
     return [
+        events.verdict(),
+        ranking("Alerts in this time range", ["alertname", "severity"], alerts).height(4),
         number("Train steps", "short", f"max({now('torch_steps_total', TRAIN)})"),
         number(
             "Median step", "s", f"avg({now('torch_step_steady_time_seconds', TRAIN + ', torch_statistic=' + MEDIAN)})"
@@ -127,6 +131,16 @@ def _throughput() -> list[Panel]:
             "none",
             {"recompile: {{torch_compile_recompile}}": counted("torch_compilations_total", "torch_compile_recompile")},
         ),
+    ]
+
+
+def _efficiency() -> list[Panel]:
+    about = "Model FLOPs of train steps, without recomputation, over the dense peak at the precision in use."
+    speed = {"achieved": f"sum({rate('torch_flops_total')})", "peak": f"sum({now('torch_flops_peak')})"}
+    return [
+        chart("MFU", "percentunit", {"mean of the ranks": f"avg({now('torch_mfu_ratio')})"}, about),
+        chart("FLOPs a second", "flops", speed),
+        chart("FLOPs a step", "sci", {"all ranks": f"sum({now('torch_step_flops')})"}),
     ]
 
 
@@ -252,10 +266,13 @@ def build() -> model.Dashboard:
         "Summary": _summary(),
         "Time": _time(),
         "Training": _training(),
+        "Efficiency": _efficiency(),
         "Ranks": _ranks(),
         "Hangs": _hangs(),
         "Traces": traces,
         "Throughput": _throughput(),
         "Host": _host(),
     }
-    return board("job", "Job", variables, rows).build()
+    built = board("job", "Job", variables, rows).build()
+    built.annotations.list_val = events.marks()
+    return built

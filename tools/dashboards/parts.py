@@ -11,9 +11,15 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 PROMETHEUS = options.DataSourceRef(type_val="prometheus", uid="${prometheus}")
+LOGS = options.DataSourceRef(type_val="victoriametrics-logs-datasource", uid="${logs}")
 RUN = 'torch_run_id="$run"'
+FIRING = 'ALERTS{alertname=~"Torch.+", alertstate="firing"}'
 RANKS = f'{RUN}, dl_rank=~"$rank"'
 ALERT_RISK = 0.8
+RUN_LINK = {
+    "title": "Open this run",
+    "url": "/d/torchvitals-job?var-run=${__value.raw:percentencode}&${prometheus:queryparam}&${__url_time_range}",
+}
 
 Panel = Builder[model.Panel]
 
@@ -129,8 +135,7 @@ def ranking(title: str, labels: Sequence[str], columns: Sequence[Column], about:
         style["custom.cellOptions"] = {"type": "color-text"}
         panel.override_by_name(column.title, [model.DynamicConfigValue(key, value) for key, value in style.items()])
     if "torch_run_id" in labels:
-        url = "/d/torchvitals-job?var-run=${__value.raw:percentencode}&${prometheus:queryparam}&${__url_time_range}"
-        panel.override_by_name("Run", [model.DynamicConfigValue("links", [{"title": "Open this run", "url": url}])])
+        panel.override_by_name("Run", [model.DynamicConfigValue("links", [RUN_LINK])])
     return panel
 
 
@@ -159,6 +164,7 @@ def board(
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .link(others.include_vars(True).keep_time(True))
         .variables([dashboard.DatasourceVariable("prometheus").label("Metrics").type("prometheus"), *variables])
+        .with_variable(dashboard.DatasourceVariable("logs").label("Events").type(LOGS.type_val))
     )
     ids = iter(range(1, 1000))
     for heading, panels in rows.items():

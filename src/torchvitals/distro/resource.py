@@ -11,6 +11,7 @@ from opentelemetry.sdk import resources
 
 from torchvitals import names
 from torchvitals.distro.identity import Identity
+from torchvitals.distro.injected import POD_VARIABLE
 from torchvitals.guard import attempt
 from torchvitals.runs.encode import encodable, encodable_values
 from torchvitals.version import __version__
@@ -62,7 +63,10 @@ def detect(service_name: str | None = None) -> dict[str, Any]:
     for key, variables in (_FROM_VARIABLES | (_FROM_POD_VARIABLES if in_pod else {})).items():
         if value := next(filter(None, map(os.environ.get, variables)), None):
             attributes[key] = value
-    return encodable_values(attributes | _standard_attributes())
+    attributes |= _standard_attributes()
+    if POD_VARIABLE in os.environ and "service.instance.id" in attributes:  # one for all ranks of a container
+        attributes["service.instance.id"] += f".{os.getpid()}"
+    return encodable_values(attributes)
 
 
 def of_identity(identity: Identity) -> dict[str, Any]:

@@ -142,7 +142,9 @@ class OperatorCounter(TorchDispatchMode):
             where = tally.WITH_GRADIENTS if torch.is_grad_enabled() else tally.COMPILED if compiled else tally.BACKWARD
             if where != tally.WITH_GRADIENTS and node._sequence_nr() not in self._made:
                 unseen = self._forward_of(node, name, args, flops)
-        self.operators.append(tally.Operator(perf_counter(), name, operands, flops, quadratic, precision, where, unseen))
+        self.operators.append(
+            tally.Operator(perf_counter(), name, operands, flops, quadratic, precision, where, unseen)
+        )
 
     def _forward_of(self, node: Any, name: str, args: tuple[Any, ...], flops: int) -> int:
         """Of a node that was made outside any module, as a loss's are, from an operator of its backward."""

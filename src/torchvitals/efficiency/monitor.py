@@ -95,14 +95,15 @@ class _Probe(StepProbe):
         self._job, self._counting = job, counting
         self.stretch = 1
         self._schedule: Schedule | None = None
-        self._allowance = Allowance()
+        self._allowance = Allowance(0.0)
         self._counter: counter.OperatorCounter | None = None
         self._thread: Thread | None = None
-        self._cost_seconds, self._switches = 0.0, 0
+        self._cost_seconds, self._switches, self._compiled = 0.0, 0, False
 
     def begin(self, number: int, now: float) -> bool:
         if self._schedule is None:
             self._schedule = Schedule(self._job.settings.step_offset + 1, now, EARLY)
+            self._allowance = Allowance(now)
         if self.stretch != self._job.stretch:
             self._counting.scale, self._counting.left_out, self._cost_seconds = Scale(), None, 0.0
             self._schedule, self.stretch = Schedule(number, now, EARLY), self._job.stretch
@@ -122,7 +123,7 @@ class _Probe(StepProbe):
             self.due = self._schedule.due
             return False
         self._thread, self._counter = local.thread, counter.OperatorCounter()
-        self._thread.detail, self._switches = self._counter, 0
+        self._thread.detail, self._switches, self._compiled = self._counter, 0, False
         return True
 
     def switch(self, old: int, new: int, now: float) -> None:
@@ -131,6 +132,7 @@ class _Probe(StepProbe):
         if self._counter is None or new == COMMUNICATION:
             return
         self._switches += 1
+        self._compiled |= new == COMPILE  # the compiler puts back the mode that it found, which then counts twice
         if new in (FORWARD, INFERENCE, BACKWARD) and (self._switches < MAX_SWITCHES or old == COMPILE):
             self._counter.switch_on()
         else:
@@ -151,7 +153,8 @@ class _Probe(StepProbe):
         self._allowance.spend(cost)
         if step is not None and counted.calls:
             step.perturbed = True
-        if step is not None and step.mode == "train" and not step.failure and self._switches < MAX_SWITCHES:
+        whole = self._switches < MAX_SWITCHES and not self._compiled
+        if step is not None and step.mode == "train" and not step.failure and whole:
             self._book(counted, step)
             self._cost_seconds = cost
             self._schedule.done(step.number, now, step.end - step.start, cost)

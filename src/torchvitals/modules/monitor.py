@@ -48,13 +48,14 @@ class _Probe(StepProbe):
         self.stretch = 1
         self._recorder: Recorder | None = None
         self._waiting: list[tuple[Recorder, int, float]] = []  # at most one, until its device events have passed
-        self._allowance, self._last_cost_seconds = Allowance(), 0.0
+        self._allowance, self._last_cost_seconds = Allowance(0.0), 0.0
 
     def begin(self, number: int, now: float) -> bool:
         if self._waiting and not self._collect():
             return False
         if self._schedule is None:
             self._schedule = Schedule(self._job.settings.step_offset + 1, now, EARLY)
+            self._allowance = Allowance(now)
         if self.stretch != self._job.stretch:
             self._schedule, self.stretch = Schedule(number, now, EARLY), self._job.stretch
             self._last_cost_seconds = 0.0

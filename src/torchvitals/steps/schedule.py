@@ -13,12 +13,10 @@ ALLOWED_SHARE = 0.01
 class Allowance:
     """The most that a probe's steps may cost in all, early ones included. A large model waits until it fits."""
 
-    def __init__(self) -> None:
-        self._began: float | None = None
-        self._spent_seconds = 0.0
+    def __init__(self, now: float) -> None:
+        self._began, self._spent_seconds = now, 0.0
 
     def left_seconds(self, now: float) -> float:
-        self._began = now if self._began is None else self._began
         return ALLOWED_SECONDS + (now - self._began) * ALLOWED_SHARE - self._spent_seconds
 
     def wait_seconds(self, cost_seconds: float, now: float) -> float:

@@ -66,7 +66,15 @@ def convolutional():
     return nn.Conv2d(3, 8, 3, padding=1), body, lambda rows, side: torch.randn(rows, 3, side, side), by_hand
 
 
-def train(kind, reentrant=None, backend=None, shapes=((ROWS, LENGTH),), loss=lambda y: y.square().mean(), hidden=False, evaluates=False):
+def train(
+    kind,
+    reentrant=None,
+    backend=None,
+    shapes=((ROWS, LENGTH),),
+    loss=lambda y: y.square().mean(),
+    hidden=False,
+    evaluates=False,
+):
     stem, body, batch, by_hand = kind()
     model = Net(stem, body, reentrant)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)

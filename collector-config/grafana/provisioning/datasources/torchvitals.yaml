@@ -13,3 +13,8 @@ datasources:
     type: jaeger
     access: proxy
     url: http://jaeger:16686
+  - name: VictoriaLogs
+    uid: victorialogs
+    type: victoriametrics-logs-datasource
+    access: proxy
+    url: http://victorialogs:9428
