@@ -154,7 +154,7 @@ def measure(stack: Stack, recording: Recording, shape: argparse.Namespace) -> bo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ranks", type=int, default=1024)
-    parser.add_argument("--run-ranks", type=int, default=64, help="in each run")
+    parser.add_argument("--run-ranks", type=int, default=256, help="in each run")
     parser.add_argument("--interval", type=float, default=EXPORT_SECONDS, help="seconds between a rank's metrics")
     parser.add_argument("--shards", type=int, choices=(1, 2), default=1)
     parser.add_argument("--seconds", type=float, default=300)

@@ -179,7 +179,7 @@ def test_back_and_reload_keep_the_picker_and_the_figures_together(page):
 
 def test_the_filter_finds_a_name_as_it_is_shown_and_sorting_keeps_the_focus(page, folder):
     trace = write(folder / "long.json", *training(name="void at::native::(anonymous namespace)::fill<at::native::One>"))
-    load(page, folder, profile_page(analyse([trace], page_share=1)))
+    load(page, folder, profile_page(analyse([trace], for_page=True)))
     view = show(page, "Kernels")
     shown = view.query_selector("tbody td").inner_text()
     assert "at::native" not in shown

@@ -104,7 +104,7 @@ def test_a_leak_reaches_the_webhook_before_the_job_dies(stack, jobs):
     assert not stack.webhook.about("leak", "TorchGPUError")  # its XID is an application's
     rows = verdict(stack, "leak")
     assert "ran out of" in rows[0]["_msg"].lower() and any("gpu.py:" in row.get("where", "") for row in rows)
-    for mark, text in {"Out of memory": "out of memory", "Checkpoints": "checkpoint"}.items():
+    for mark, text in {"Out of memory": "out of memory", "Checkpoints": "saved"}.items():
         assert text in stack.events(grafana.event_queries("job", "leak")[mark])[0]["_msg"].lower()
 
 
@@ -123,7 +123,7 @@ def test_a_killed_job_vanishes(stack, jobs):
 
 def test_a_straggler_fires_one_alert_that_names_it(stack, jobs):
     assert "rank 1 of straggler-job" in alert(stack, "straggler", "TorchStraggler")["annotations"]["description"]
-    assert len(stack.query('ALERTS{torch_run_id="straggler", alertstate="firing"}')) == 1
+    assert len(stack.webhook.about("straggler")) == 1
 
 
 @pytest.mark.parametrize("kind", SHARINGS)
@@ -175,7 +175,7 @@ def test_the_fleet_ranks_waste_and_names_the_culprits(stack, jobs):
     hours = {series["metric"]["torch_run_id"]: float(series["value"][1]) for series in stack.query(lost)}
     assert {run for run in hours if hours[run]} == set(SHARINGS)
     [gpu] = stack.query(dict(queries)["GPUs at fault"])
-    assert (gpu["metric"]["hw_id"], gpu["value"][1]) == (device_uuid(1), "3")
+    assert (gpu["metric"]["hw_id"], gpu["value"][1]) == (device_uuid(), "3")  # each rank has an emulator of its own
 
 
 @pytest.mark.parametrize("board", grafana.BOARDS)

@@ -17,9 +17,11 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from google.protobuf.message import DecodeError, Message
-from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 from opentelemetry.exporter.otlp.common.http import Compression, _extract_retry_after
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTracePartialSuccess,
+    ExportTraceServiceResponse,
+)
 
 from torchvitals.background import rest
 from torchvitals.distro import children
@@ -161,7 +163,8 @@ def _taken(response: bytes) -> Answer:
 def _message(response: bytes) -> str:
     """The specification asks for a `Status`. One in JSON, or a proxy's plain text, is shown as it is."""
     try:
-        return str(Status.FromString(response).message[:200])
+        # The same two fields. The module of `Status` refuses any protobuf but the newest, and ours may be the job's.
+        return ExportTracePartialSuccess.FromString(response).error_message[:200]
     except DecodeError:
         return response[:200].decode(errors="replace")
 
