@@ -1,4 +1,4 @@
-"""Time `torchvitals report` on a run of 64 ranks with a million steps each.
+"""Time `report` and `top` on a run of 64 ranks with a million steps each, and `runs` on a thousand short ones.
 
     python -m benchmarks.report
 
@@ -9,6 +9,7 @@ so every file here is filled to its cap: no longer run leaves more to read.
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,13 +17,16 @@ import time
 from pathlib import Path
 
 from tests.report import made
-from tests.support.launch import BIN
+from tests.support.launch import BIN, ROOT, launch
 from torchvitals.runs import encode
 from torchvitals.runs.writer import STREAMS
+from torchvitals.top.source import Source
+from torchvitals.top.view import view
 
 STEPS = 1_000_000
 SECONDS_BAR, BYTES_BAR = 20, 10**9
 SLOW_RANK = 37
+RUNS = 1000
 BLOCKS = 96  # of three modules each
 
 
@@ -59,6 +63,23 @@ def measure(*arguments):
     return time.monotonic() - start, usage.ru_utime + usage.ru_stime, peak, output
 
 
+def refresh_seconds(root):
+    source = Source(root)
+    began = time.monotonic()
+    view(source.read(), time.time(), 80)
+    return time.monotonic() - began
+
+
+def list_seconds(scratch):
+    """Copies of a real run."""
+    [run] = launch(ROOT / "examples/train.py", scratch / "job", "--steps", 50).runs.iterdir()
+    for number in range(RUNS):
+        shutil.copytree(run, scratch / f"runs/{number}", copy_function=os.link)
+    wall, _, _, output = measure("runs", scratch / "runs", "--json")
+    assert [row["steps"] for row in json.loads(output)["runs"]] == [50] * RUNS
+    return wall
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ranks", type=int, default=64)
@@ -80,7 +101,10 @@ def main():
             print(f"{label:<15}{wall:5.1f} s ({cpu:.1f} s of CPU), {peak / 1e6:.0f} MB")
             passed &= wall < SECONDS_BAR and peak < BYTES_BAR
         print(f"{found['ranks']} ranks, {STEPS:,} steps each; the page is {page.stat().st_size / 1e3:.0f} kB")
-    return int(not passed)
+        print(f"top --once     {measure('top', root, '--once')[0]:5.1f} s; a refresh {refresh_seconds(root):.2f} s")
+        wall = list_seconds(Path(scratch))
+        print(f"runs           {wall:5.1f} s for {RUNS:,}")
+    return int(not passed or wall > 2)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
-"""Peaks, the shares of the peak, and advice."""
+"""Peaks, the shares of the peak, advice, and the commit."""
+
+import subprocess
 
 import pytest
 
 from torchvitals.efficiency.peaks import peak_flops
 from torchvitals.efficiency.setup import Setup
+from torchvitals.efficiency.setup_monitor import git_commit
 from torchvitals.report.efficiency import USEFUL, advice, shares
 
 H100 = "NVIDIA H100 80GB HBM3"
@@ -50,3 +53,18 @@ def test_the_shares_add_up_or_are_left_out():
 )
 def test_advice_is_only_what_this_job_would_gain_from(mfu, setup, phases, padding, told):
     assert [told in line for line in advice(mfu, setup, phases, padding)] == [True] * bool(told)
+
+
+def test_the_commit_is_gits_own_on_a_branch_packed_and_in_a_worktree(tmp_path):
+    def git(*arguments):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *arguments]
+        return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout.strip()
+
+    git("init")
+    assert git_commit(tmp_path / "train.py") is None
+    git("commit", "--allow-empty", "--message", "One")
+    commit = git("rev-parse", "HEAD")
+    assert git_commit(tmp_path / "deep/train.py") == commit
+    git("pack-refs", "--all")
+    git("worktree", "add", "tree")
+    assert git_commit(tmp_path / "train.py") == git_commit(tmp_path / "tree/train.py") == commit

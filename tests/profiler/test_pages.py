@@ -4,7 +4,7 @@ import html
 
 import pytest
 
-from tests.profiler.traces import operator, training, write
+from tests.profiler.traces import launch, operator, training, write
 from tests.support.browser import open_page
 from tests.support.launch import cli
 from torchvitals.profiler import drawing
@@ -178,7 +178,9 @@ def test_back_and_reload_keep_the_picker_and_the_figures_together(page):
 
 
 def test_the_filter_finds_a_name_as_it_is_shown_and_sorting_keeps_the_focus(page, folder):
-    trace = write(folder / "long.json", *training(name="void at::native::(anonymous namespace)::fill<at::native::One>"))
+    others = [launch(f"other{number}", 500 + number, 600 + number, 1) for number in range(10)]
+    name = "void at::native::(anonymous namespace)::fill<at::native::One>"
+    trace = write(folder / "long.json", *training(name=name), *others)
     load(page, folder, profile_page(analyse([trace], for_page=True)))
     view = show(page, "Kernels")
     shown = view.query_selector("tbody td").inner_text()

@@ -6,7 +6,7 @@ import pytest
 
 from tests.report import made
 from torchvitals import names
-from torchvitals.findings.events import finding_event
+from torchvitals.findings.events import finding_event, update_event
 from torchvitals.memory.hindsight import time_to_oom
 from torchvitals.records import Finding, Point, Process, Snapshot
 from torchvitals.report import terminal
@@ -182,3 +182,9 @@ def test_the_growth_of_the_rest_of_the_machine_is_no_forecast_for_the_job():
         return time_to_oom(process, pool)
 
     assert (growing(own=True), growing(own=False)) == (234, None)
+
+
+def test_a_leak_is_told_with_its_latest_figures():
+    first, last = (Finding("memory_leak", "warning", f"{count} items", "") for count in (486, 6008))
+    events = [finding_event(first, made.START + 5), update_event(last, made.START + 40, "ended")]
+    assert [finding.summary for finding in summarize(made.run(made.process(events=events))).findings] == ["6008 items"]

@@ -38,7 +38,7 @@ def screen(run, width=80):
 
 
 def test_it_finds_a_job_from_anywhere_and_follows_it_through_a_hang_to_its_end(tmp_path):
-    env = {"XDG_RUNTIME_DIR": tmp_path, "TMPDIR": tmp_path}
+    env = {"TMPDIR": tmp_path}
     job = start(JOB, tmp_path / "job", env=env | {"OTEL_PYTHON_TORCH_STALL_SECONDS": 2})
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 80, 0, 0))

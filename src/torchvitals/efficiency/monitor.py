@@ -22,6 +22,7 @@ OPERATOR_SECONDS = 0.000_03  # that counting adds
 OPERATORS_A_MODULE = 8
 MAX_SWITCHES = 4000  # then it gives up, before the reader would in the middle of a call
 RECENT_SECONDS, RECENT_STEPS = 30.0, 10  # that the gauge of utilisation covers, at least
+PAUSE_SECONDS = 10.0  # with no train step for so long, and for three steps' time, that gauge is left out
 
 
 class Counting:
@@ -44,6 +45,7 @@ class FlopsMonitor(Monitor):
         self._booked, self._flops = Work(), 0.0
         self._stretch, self._before_stretch = 1, (0, 0.0)
         self._recent: deque[tuple[float, int, float]] = deque(maxlen=4096)  # the loop's seconds, steps and FLOPs
+        self._booked_at, self._is_training = 0.0, False
         if not job.settings.detail:
             self._counting.left_out = "detail steps are off"
         elif not shield.IS_POSSIBLE:
@@ -65,6 +67,8 @@ class FlopsMonitor(Monitor):
             recent.append((seconds, self._booked.steps, self._flops))
             while len(recent) > 2 and seconds - recent[1][0] > RECENT_SECONDS and work[0] - recent[1][1] > RECENT_STEPS:
                 recent.popleft()
+            self._booked_at = now
+        self._is_training = now - self._booked_at < max(PAUSE_SECONDS, 3 * seconds / max(work[0], 1))
 
     def points(self) -> Iterator[Point]:
         if not self._is_known or not self._recent:
@@ -75,7 +79,7 @@ class FlopsMonitor(Monitor):
         if peak := self._counting.peak:
             yield Point(names.PEAK_FLOPS, peak)
             (start, _, before), (end, _, after) = self._recent[0], self._recent[-1]
-            if end > start:
+            if end > start and self._is_training:
                 yield Point(names.MFU, (after - before) / (end - start) / peak)
 
     def close(self) -> None:

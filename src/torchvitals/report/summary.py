@@ -112,7 +112,7 @@ def summarize(run: Run) -> Summary:
         finding_from(event, process.rank)
         for process in processes
         for event in process.events
-        if event.name == names.FINDING_EVENT
+        if event.name == names.FINDING_EVENT or _is_news_of_a_leak(event)
     ]
     whole = ranks >= max([ranks, *sizes]) or all(process.pipeline_rank is None for process in latest)
     phases = _phases(working, names.PHASE_TIME)
@@ -272,6 +272,11 @@ def _phases(processes: Sequence[Process], metric: str) -> dict[str, float]:
         return over_run(processes, lambda p: seconds[id(p)].get(phase, 0.0) if seconds[id(p)] else None) or 0.0
 
     return {phase: total(phase) for phase in names.PHASES if any(phase in found for found in seconds.values())}
+
+
+def _is_news_of_a_leak(event: Event) -> bool:
+    """Its figures grow, and cannot be worked out again afterwards."""
+    return event.name == names.FINDING_UPDATE_EVENT and event.attributes.get(names.FINDING_KIND) == "memory_leak"
 
 
 def _state(processes: Sequence[Process]) -> str:
