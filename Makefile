@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.dev
 
+# Real compilers, time-outs and restarts. `make test SLOW=` runs them too, as CI does.
+SLOW ?= tests/compat/test_compile.py tests/efficiency/test_counting.py tests/failures/test_restarts.py tests/hangs/test_jobs.py
+
 .PHONY: demo test lint bench test-matrix test-gpu gpu-kit
 
 $(BIN)/python:
@@ -17,7 +20,7 @@ demo: $(VENV)/.demo
 	$(BIN)/torchvitals report --html torchvitals-runs/report.html
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(addprefix --ignore=,$(SLOW))
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

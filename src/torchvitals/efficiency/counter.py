@@ -61,7 +61,9 @@ class OperatorCounter(TorchDispatchMode):
         self._functions: set[str] = set()  # autograd functions in Python that must show some FLOPs
         self._nodes: set[str] = set()  # in which some were counted
         self._made: set[int] = set()  # the numbers of the nodes whose forward was counted
-        self._handles: list[Any] = [shield.Shield(self, functools.partial(attempt, PART, self._count, "aten::matmul"))]
+        self._handles: list[Any] = [
+            shield.Shield(self, lambda *call: attempt(PART, self._count, "aten::matmul", *call))
+        ]
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:

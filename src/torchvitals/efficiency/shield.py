@@ -32,7 +32,7 @@ _OPERATORS: dict[str, Callable[..., bool]] = {
 class Shield:
     """Until `remove`. `on_product` is told of the matrix products that the mode does not see."""
 
-    def __init__(self, mode: object, on_product: Callable[[tuple[Any, ...], Any], None]) -> None:
+    def __init__(self, mode: Any, on_product: Callable[[tuple[Any, ...], Any], None]) -> None:
         self._mode, self._on_product = mode, on_product
         self._library = torch.library.Library("aten", "IMPL")
         for name in _OPERATORS:
