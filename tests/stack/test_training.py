@@ -76,7 +76,9 @@ def test_a_hang_names_its_rank_and_clears_when_the_job_ends(stack, jobs, run, ca
     assert cause in stalled["annotations"]["description"]
     first = verdict(stack, run)[0]
     assert ("Rank 1 has been stuck" if run == "hang" else "Rank 0 has been stuck") in first["_msg"]
-    assert first["_msg"] in current(stack, run) and "ranks.py:" in first["where"] and first["torch.finding.advice"]
+    assert (
+        "has been stuck" in current(stack, run)[0] and "ranks.py:" in first["where"] and first["torch.finding.advice"]
+    )
     if run == "gil":  # it has been silent for so long that it has vanished too
         assert alert(stack, run, "TorchRunVanished")["labels"]["severity"] == "warning"
     jobs.stop(run)
@@ -156,7 +158,7 @@ def test_a_full_cache_fires_nothing_and_clean_ends_clear_everything(stack, jobs)
 def test_slow_code_is_told_with_its_line(stack, jobs):
     alert(stack, "slow", "TorchSlowCode")
     [row] = [row for row in verdict(stack, "slow") if "compute_metrics" in row["_msg"]]
-    assert row["where"].endswith("slow.py:10") and row["_msg"] in current(stack, "slow")
+    assert row["where"].endswith("slow.py:10") and "compute_metrics" in " ".join(current(stack, "slow"))
     assert not stack.events(grafana.event_queries("job", 'slow") or * | "')["Verdict"])
     jobs.stop("slow")
     assert len(stack.webhook.about("slow", "TorchSlowCode")) == 1

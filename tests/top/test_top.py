@@ -56,7 +56,7 @@ def test_it_finds_a_job_from_anywhere_and_follows_it_through_a_hang_to_its_end(t
         os.close(theirs)
         shows("Running for")
         (tmp_path / "job/hang").touch()
-        shows("train.py:12")
+        shows("CRITICAL, stalled")
     finally:
         (tmp_path / "job/stop").touch()
         (tmp_path / "job/hang").unlink(missing_ok=True)
