@@ -104,3 +104,19 @@ def test_goodput_is_that_of_the_steps_before_the_break_however_late_it_is_notice
         counted.append(breakdown.useful_seconds(1, steps, steps / 10))
     assert counted == sorted(counted)
     assert counted[-1] - breakdown.voided_seconds == pytest.approx(3.0)
+
+
+@pytest.mark.parametrize(
+    ("breaks", "useful"),
+    [
+        ({40: 31, 60: 31}, 7.0),  # it mends after step 60
+        ({40: 31, 60: 11, 80: 11, 100: 11}, 1.0),  # an earlier cause comes to light
+        ({40: 21, 100: 71}, 5.0),  # it mends, and breaks again
+    ],
+)
+def test_goodput_leaves_out_each_stretch_of_broken_training(breaks, useful):
+    breakdown = Breakdown()
+    for steps in range(20, 101, 20):
+        breakdown.since_step = breaks.get(steps)
+        counted = breakdown.useful_seconds(1, steps, steps / 10)
+    assert counted - breakdown.voided_seconds == pytest.approx(useful)

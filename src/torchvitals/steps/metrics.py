@@ -33,14 +33,14 @@ class DeviceWork:
 
 
 class Breakdown:
-    """Steps are no useful work once training has broken."""
+    """Steps are no useful work for as long as training is broken."""
 
     def __init__(self) -> None:
         self.since_step: int | None = None
         self.voided_seconds = 0.0  # that were counted as useful before the break was noticed
         self._seen = (0, 0.0)  # the steps and their compute, at the last call
         self._useful_seconds = 0.0
-        self._noticed: int | None = None
+        self._counted_to = 0  # the last step that stands as useful
 
     def useful_seconds(self, first_step: int, steps: int, seconds: float) -> float:
         (steps_then, then), self._seen = self._seen, (steps, seconds)
@@ -49,9 +49,10 @@ class Breakdown:
             self._useful_seconds += (seconds - then) * min(1.0, (sound - steps_then) / max(steps - steps_then, 1))
         elif self.since_step is None:
             self._useful_seconds += seconds - then
-        elif self._noticed is None and steps_then:
-            self.voided_seconds += (self._useful_seconds - self.voided_seconds) * (steps_then - sound) / steps_then
-        self._noticed = self.since_step
+        elif sound < self._counted_to:
+            late = then / steps_then * (self._counted_to - sound)
+            self.voided_seconds = min(self.voided_seconds + late, self._useful_seconds)
+        self._counted_to = min(sound, steps)
         return self._useful_seconds
 
 

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from torchvitals import names
 from torchvitals.records import Event, Span, Value
-from torchvitals.steps.calls import DATA, FORWARD, INFERENCE, OPTIMIZER, Call, Step
+from torchvitals.steps.calls import DATA, FORWARD, GC, INFERENCE, OPTIMIZER, Call, Step
 from torchvitals.steps.failure import Failure
 
 LONG_ROW = 16
@@ -23,7 +23,7 @@ def step_span(step: Step, wall_time: WallTime) -> Span:
         attributes |= {f"{names.STEP_DEVICE_TIME}.{phase}": seconds for phase, seconds in by_phase if seconds}
     root = Span(f"{step.mode}_step", wall_time(step.start), wall_time(step.end), attributes)
     _record(root, step.failure)
-    for span in [*_call_spans(step.calls, wall_time), *step.spans]:
+    for span in [*sorted(_call_spans(step.calls, wall_time), key=lambda span: span.start), *step.spans]:
         root.start, root.end = min(root.start, span.start), max(root.end, span.end)
         _place(root, span)
     return root
@@ -31,8 +31,9 @@ def step_span(step: Step, wall_time: WallTime) -> Span:
 
 def _call_spans(calls: list[Call], wall_time: WallTime) -> Iterator[Span]:
     """A long row of like calls, as in a rollout or an unrolled RNN, is one span that says how many they were."""
-    timed = (call for call in calls if call.end > call.start)  # not those inside a replayed graph
-    for _, group in groupby(timed, lambda call: (call.phase, call.label, call.outer, call.failure)):
+    timed = [call for call in calls if call.end > call.start]  # not those inside a replayed graph
+    own = (call for call in timed if call.phase != GC)  # a collection falls anywhere, and must not split a row
+    for _, group in groupby(own, lambda call: (call.phase, call.label, call.outer, call.failure)):
         row = list(group)
         if len(row) < LONG_ROW:
             yield from (call_span(call, wall_time) for call in row)
@@ -40,6 +41,7 @@ def _call_spans(calls: list[Call], wall_time: WallTime) -> Iterator[Span]:
             span = call_span(row[0], wall_time)
             span.end, span.attributes[names.CALLS] = wall_time(row[-1].end), len(row)
             yield span
+    yield from (call_span(call, wall_time) for call in timed if call.phase == GC)
 
 
 def call_span(call: Call, wall_time: WallTime) -> Span:
