@@ -229,6 +229,10 @@ def main():
     if options["tool"] == "alternate":
         # With no bare job to subtract, stop after our exit handler, which the first step adds, and before torch's.
         atexit.register(write_result)
+        from torchvitals.lines import monitor
+
+        # The steps without patches pass for the user's own code, and would have the stack sampled four times as often.
+        monitor.WORTH_EXPLAINING = (1 + monitor.WORTH_EXPLAINING) / 2
     train = functools.partial(against_itself, TensorWork()) if options["tool"] == "alternate" else against_products
     wait_for_the_other_job()
     # On a GPU, backward would run on the engine's own thread, and pass for a tool's background work.

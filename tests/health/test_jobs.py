@@ -1,6 +1,7 @@
 """Real jobs that run without an error, and do not learn."""
 
 import json
+import struct
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from tests.health.jobs.plain import LOOPS
 from tests.support.browser import open_page
 from tests.support.collector import Collector
+from tests.support.emulator import emulated
 from tests.support.launch import ROOT, cli, launch
 from tests.support.scenarios import Scenarios
 from torchvitals import names
@@ -132,3 +134,10 @@ def test_values_reach_a_collector_only_when_asked_for(warm, tmp_path, export):
     assert collector.snapshots()[-1].value(names.CURRENT_RATE) == 0.25
     series = curve.read(result.run().processes[0].folder)
     assert [series[name][-1] for name in curve.SERIES] == [(200, 7319.5), (200, 27.25), (200, 0.25)]
+
+
+def test_numbers_on_their_way_from_a_gpu_add_up_and_give_the_garbage_collector_nothing_to_count(tmp_path):
+    printed = launch(JOBS / "readings.py", tmp_path, env=emulated(), instrument=False).printed
+    losses = [struct.unpack("f", bytes([60 + index % 8]) * 4)[0] for index in range(1000)]
+    assert printed["values"] == pytest.approx([2 * loss + 0.5 for loss in losses])
+    assert printed["objects"] < 10

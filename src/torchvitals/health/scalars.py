@@ -6,6 +6,7 @@ Call all but `only` and `collect` with torch functions disabled.
 """
 
 import ctypes
+import struct
 from collections import deque
 from typing import Any
 
@@ -22,23 +23,18 @@ _dispatch_modes, _transforms = torch._C._len_torch_dispatch_stack, torch._C._are
 _Tensor, _function_modes = torch.Tensor, torch._C._is_torch_function_mode_enabled
 _profiling = torch._C._autograd._profiler_enabled  # our operators would show in the job's trace
 _float_at, _float32, _strided = ctypes.c_float.from_address, torch.float32, torch.strided
+_DOUBLE = struct.Struct("d")
 
-
-class Later:
-    """A number that is on its way from the GPU, plus an earlier one."""
-
-    __slots__ = ("plus", "value")
-
-    value: float
-    plus: "Reading"
-
+Later = bytearray
+"""Room for a number that is on its way from the GPU. An object of our own for each would set off the job's garbage
+collections, which do not count these."""
 
 Reading = float | Later | None
 
 
 def number(reading: Reading) -> float | None:
     """Once it has been collected."""
-    return reading.value if isinstance(reading, Later) else reading
+    return _DOUBLE.unpack(reading)[0] if isinstance(reading, Later) else reading
 
 
 def local(tensor: Any) -> Any:
@@ -68,7 +64,7 @@ class Scalars:
         self.asked = self.collected = 0  # numbers on a GPU
         self._pinned: Any = None
         self._free: list[tuple[Any, int]] = []  # a view of one slot, and its address
-        self._waiting: deque[tuple[Later, tuple[Any, int]]] = deque()
+        self._waiting: deque[Any] = deque()  # flat: a slot, its `Later`, and a reading to add to it
         self._made = 0
 
     def only(self, tensor: Any, plus: Reading = None) -> Reading:
@@ -116,11 +112,12 @@ class Scalars:
 
     def collect(self, most: int) -> None:
         """On any one thread."""
-        for _ in range(min(len(self._waiting), most)):
-            if (bits := ctypes.c_uint32.from_address(self._waiting[0][1][1])).value == _MARK:
+        waiting = self._waiting
+        for _ in range(min(len(waiting) // 3, most)):
+            if (bits := ctypes.c_uint32.from_address(waiting[0][1])).value == _MARK:
                 return
-            later, slot = self._waiting.popleft()
-            later.value, later.plus = _float_at(slot[1]).value + (number(later.plus) or 0.0), None
+            slot, later, plus = waiting.popleft(), waiting.popleft(), waiting.popleft()
+            _DOUBLE.pack_into(later, 0, _float_at(slot[1]).value + (number(plus) or 0.0))
             bits.value = _MARK
             self._free.append(slot)
             self.collected += 1
@@ -129,10 +126,9 @@ class Scalars:
         with events_allowed() as allowed:  # in a capture, the copy would become a part of the graph
             if not allowed or not (self._free or self._add_slot()):
                 return None
-            slot, later = self._free.pop(), Later()
+            slot, later = self._free.pop(), Later(_DOUBLE.size)
             slot[0].copy_(scalar, non_blocking=True)
-        later.plus = plus
-        self._waiting.append((later, slot))
+        self._waiting.extend((slot, later, plus))
         self.asked += 1
         return later
 

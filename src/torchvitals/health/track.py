@@ -150,7 +150,7 @@ class Track:
         if not ready:
             return None
         if self._scalars.asked:
-            flat = [value.value if type(value) is Later else value for value in flat[:ready]]
+            flat = [number(value) if type(value) is Later else value for value in flat[:ready]]
         updates = Updates(*(flat[column::FIELDS] for column in range(1, FIELDS)))
         if updates.scales[-1] is None:
             return updates
@@ -164,7 +164,7 @@ class Track:
         yield from (each for each in self.bugs.findings(self.facts.place) if not broken or each.cause != "frozen")
 
     def _set_fingerprint(self, of: str, group: str, update: int, checksums: list[Any]) -> None:
-        values = [number(each) if isinstance(each, Later) else each for each in checksums]
+        values = list(map(number, checksums))
         if values and None not in values:
             self.fingerprints[of, group] = fingerprint(update, values)
 
