@@ -34,6 +34,7 @@ def holding_the_gil(until):
 
 model = torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.ReLU(), torch.nn.Linear(512, 256))
 optimizer, batch = torch.optim.SGD(model.parameters(), 0.01), torch.randn(128 // len(seconds), 256)
+model(batch)  # the shares are of the time after start-up
 began = time.perf_counter()
 while time.perf_counter() - began < 8:
     optimizer.zero_grad()

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from torchvitals.stacks import Stack, stack_of
 from torchvitals.steps.tape import Thread
 
-_SHORT_MICROSECONDS = 47
+_SHORT_MICROSECONDS = 7
 _LEAD_SECONDS = 0.006  # enough to get the GIL under the usual interval
 
 _get, _set = sys.getswitchinterval, sys.setswitchinterval
