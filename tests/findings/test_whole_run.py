@@ -58,6 +58,20 @@ def test_a_straggler_that_moves_with_each_step_shows_in_sampled_steps(seconds, e
     assert all(finding.cost_seconds == pytest.approx(400 * seconds, rel=0.15) for finding in found)
 
 
+@pytest.mark.parametrize(("until", "expected"), [(50, ["straggler"]), (15, [])])
+def test_a_short_run_has_enough_sampled_steps_and_its_first_ones_speak_only_for_themselves(until, expected):
+    def extra(rank, step):
+        return {"data": 0.2 * (step % 2 == rank and step < until), "communication": 0.02}
+
+    timelines = synchronised([steps(50, lambda step, r=r: extra(r, step), seed=r) for r in range(2)])
+    run = run_of(*timelines)
+    reasons = dict.fromkeys((1, 2, 5, 7, 8, 10, 12), "first") | dict.fromkeys((17, 20, 28, 31, 43), "routine")
+    for rank, timeline in zip(run.processes, timelines, strict=True):
+        rank.step_phases = {number: (kept, timeline[number - 1]) for number, kept in reasons.items()}
+    run.processes[1].step_phases[43] = ("event", timelines[1][42])
+    assert [finding.kind for finding in diagnose(run) if finding.kind == "straggler"] == expected
+
+
 def test_a_straggler_shows_when_the_wait_hides_in_backward():
     first = diagnose(ranks(3, lambda rank, step: {"data": 0.1 * (rank == 2)}, waits_in="backward"))[0]
     assert (first.kind, first.rank, first.cause) == ("straggler", 2, "data")

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from torchvitals import names
 from torchvitals.findings.window import Window
 from torchvitals.records import Snapshot
+from torchvitals.steps.stretches import WARM_UP_STEPS
 
 # A rank that alone saves or compiles holds the others up too, but those have rules of their own.
 WORK = ("data", *names.COMPUTE_PHASES, "gc", "other")
@@ -79,19 +80,20 @@ def _gains(snapshots: Sequence[Snapshot], metric: str, marks: Sequence[float]) -
 
 
 def samples(windows: Sequence[Window], steps: int) -> list[Part]:
-    """Single steps, from their spans. A slow step stands for itself, and the routine ones for all the rest."""
+    """Single steps, from their spans. A slow or early one stands for itself, and the routine ones for all the rest."""
     by_number: dict[int, dict[int, Phases]] = {}
-    slow: set[int] = set()
+    reasons: dict[int, set[str]] = {}  # one rank may keep a step of the sample for an event of its own
     for window in windows:
         for number, (kept, phases) in window.process.step_phases.items():
-            if kept in ("routine", "slow"):
-                by_number.setdefault(number, {})[window.process.rank] = phases
-            if kept == "slow":
-                slow.add(number)
+            by_number.setdefault(number, {})[window.process.rank] = phases
+            reasons.setdefault(number, set()).add(kept)
+    warm = min(by_number, default=0) + WARM_UP_STEPS
+    single = {number for number, kept in reasons.items() if "slow" in kept or ("first" in kept and number >= warm)}
     shared = {number: ranks for number, ranks in by_number.items() if len(ranks) > 1}
-    routine = len(shared.keys() - slow)
-    each = max(1.0, (steps - len(slow)) / max(1, routine))
-    return [Part(1 if number in slow else each, ranks) for number, ranks in shared.items()] if routine else []
+    routine = {number for number in shared.keys() - single if "routine" in reasons[number]}
+    each = max(1.0, (steps - len(single)) / max(1, len(routine)))
+    weights = dict.fromkeys(single, 1.0) | dict.fromkeys(routine, each)
+    return [Part(weights[number], ranks) for number, ranks in shared.items() if number in weights] if routine else []
 
 
 def lag_in(part: Part, share: float) -> Lag | None:
