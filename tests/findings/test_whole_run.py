@@ -65,7 +65,7 @@ def test_a_short_run_has_enough_sampled_steps_and_its_first_ones_speak_only_for_
 
     timelines = synchronised([steps(50, lambda step, r=r: extra(r, step), seed=r) for r in range(2)])
     run = run_of(*timelines)
-    reasons = dict.fromkeys((1, 2, 5, 7, 8, 10, 12), "first") | dict.fromkeys((17, 20, 28, 31, 43), "routine")
+    reasons = dict.fromkeys((1, 2, 5, 7, 8, 10, 12), "first") | dict.fromkeys((17, 20, 43), "routine")
     for rank, timeline in zip(run.processes, timelines, strict=True):
         rank.step_phases = {number: (kept, timeline[number - 1]) for number, kept in reasons.items()}
     run.processes[1].step_phases[43] = ("event", timelines[1][42])

@@ -80,7 +80,8 @@ def finish(process, folder, *, status=0, faults=False, timeout=400):
         os.killpg(process.pid, signal.SIGKILL)
         raise
     assert status is None or process.returncode == status, f"exit status {process.returncode}\n{stderr[-6000:]}"
-    assert faults or "the job is not affected" not in stderr, stderr[-6000:]
+    fault = stderr.find("the job is not affected")
+    assert faults or fault < 0, stderr[max(fault - 1000, 0) : fault + 5000]
     return Result(process.returncode, stdout, stderr, Path(folder))
 
 
